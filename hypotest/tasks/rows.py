@@ -1,6 +1,7 @@
 """What one row of a task must look like."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
@@ -9,6 +10,7 @@ from hypotest.errors import InputError
 from hypotest.hypothesis.sites import BUILT_IN_POSITIONS, parse_position
 
 Row = dict[str, Any]
+REQUIRED_COLUMNS = ("clean", "corrupt", "answer")
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,7 @@ def checked_row(given: Mapping[str, Any]) -> Row:
     if not isinstance(given, Mapping):
         raise InputError(f"a row is a dict with clean, corrupt, answer and foil, not {given!r}.")
     row = {str(column): value for column, value in given.items()}
-    for column in ("clean", "corrupt", "answer"):
+    for column in REQUIRED_COLUMNS:
         if column not in row:
             raise InputError(f"there is no {column!r} column, only {', '.join(map(repr, row)) or 'an empty row'}.")
     for column in prompt_columns(row):
@@ -65,8 +67,12 @@ def _position(column: str, value: Any) -> int | Character:
         raise InputError(f"{column!r} is not a position's name. Use letters, digits and _, as in @S2.")
     if parse_position(name) in BUILT_IN_POSITIONS:
         raise InputError(f"the position {parse_position(name)} always exists, and cannot be set by column {column}.")
-    if isinstance(value, Character):
-        return value
-    if isinstance(value, bool) or not str(value).strip().removesuffix(".0").isdecimal():
-        raise InputError(f"{column} must be a token index from 0, not {value!r}.")
-    return int(float(value))
+    return value if isinstance(value, Character) else token_index(column, value)
+
+
+def token_index(column: str, value: Any) -> int:
+    """A whole number from 0, as a spreadsheet may have saved it: 9, "9", 9.0 or "9E+00"."""
+    with suppress(ValueError):
+        if (number := float(str(value))).is_integer() and number >= 0:
+            return int(number)
+    raise InputError(f"{column} must be a token index from 0, not {value!r}.")

@@ -73,6 +73,15 @@ class Task:
         return read_task(path, bos=bos, join=join, metric=metric)
 
     @classmethod
+    def from_texts(cls, texts: Sequence[str], bos: bool = True) -> "Task":
+        """Plain texts as clean prompts, to read activations on. They have no corruption and no real answer."""
+        if isinstance(texts, str):
+            raise InputError("texts is a list of texts, not a single text.")
+        task = cls([{"clean": text, "corrupt": f"{text}.", "answer": "."} for text in texts], bos, name="texts")
+        task.rows = [{**row, "corrupt": row["clean"]} for row in task.rows]
+        return task
+
+    @classmethod
     def from_generator(
         cls, draw: Callable[[random.Random], Mapping[str, Any]], n: int | None = None, seed: int = 0, **options: Any
     ) -> "Task":
@@ -137,7 +146,7 @@ class Task:
     @property
     def variables(self) -> list[str]:
         """The columns that `depends_on` may name."""
-        return [column for column in self._shared_columns() if not column.startswith("corrupt")]
+        return [column for column in self._shared_columns() if column.partition(":")[0] != "corrupt"]
 
     def _shared_columns(self) -> list[str]:
         return [column for column in self.rows[0] if all(column in row for row in self.rows)]

@@ -5,7 +5,7 @@ import string
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from hypotest.errors import InputError, unknown
+from hypotest.errors import InputError, choose, unknown
 from hypotest.tasks.rows import Character, Row, alternatives
 
 Slots = Mapping[str, str | Sequence[str] | Sequence[Mapping[str, str]]]
@@ -14,8 +14,14 @@ Slots = Mapping[str, str | Sequence[str] | Sequence[Mapping[str, str]]]
 def fill(template: str, values: Mapping[str, Any]) -> tuple[str, dict[str, Character]]:
     """The filled template, and the last character of each slot's first use, as `@slot` columns."""
     text, positions = "", dict[str, Character]()
-    for literal, slot, _, _ in string.Formatter().parse(template):
+    try:
+        pieces = list(string.Formatter().parse(template))
+    except ValueError as error:
+        raise InputError(f"{template!r} has a lone brace. Write a slot as {{name}}, and a brace doubled.") from error
+    for literal, slot, spec, conversion in pieces:
         text += literal
+        if spec or conversion:
+            raise InputError(f"{template!r} formats the slot {slot!r}. Give its values as they should be written.")
         if slot is not None:
             if slot not in values:
                 raise unknown(f"slot in {template!r}:", slot, values)
@@ -34,6 +40,8 @@ def template_drawer(
 ) -> Callable[[random.Random], Row]:
     """A function that draws one row. See `Task.from_templates`."""
     choices = [templates] if isinstance(templates, str) else list(templates)
+    if not choices:
+        raise InputError("there are no templates.")
     changes = {"corrupt": corrupt, **{f"corrupt:{name}": change for name, change in corruptions.items()}}
     answers = {"answer": answer} if foil is None else {"answer": answer, "foil": foil}
 
@@ -43,7 +51,10 @@ def template_drawer(
         clean, positions = fill(template, values)
         row: Row = {**values, "template": template, "clean": clean, **positions}
         for column, change in changes.items():
-            row[column] = fill(template, {**values, **_drawn(change, values, rng)})[0]
+            changed = _drawn(change, values, rng)
+            for slot in changed:
+                choose(f"slot in {column}:", slot, values)
+            row[column] = fill(template, {**values, **changed})[0]
         for column, given in answers.items():
             texts = [fill(text, values)[0] for text in alternatives(given if isinstance(given, str) else list(given))]
             row[column] = texts[0] if isinstance(given, str) else texts

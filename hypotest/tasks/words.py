@@ -1,5 +1,7 @@
 """Words for the generators. After a space, each is one token for GPT-2, Pythia and SmolLM2."""
 
+# ruff: noqa: SIM905
+
 NAMES = """
 Aaron Adam Alan Alex Alice Amy Andrew Anna Anthony Ben Brian Carl Charles Chris Daniel David Edward Emily Emma Eric
 Frank George Helen Henry Jack James Jane Jason Jennifer John Jonathan Joseph Karen Kate Kevin Laura Linda Lisa Lucy
