@@ -47,9 +47,9 @@ def parse_wire(name: Any, score: Any = None, kept: Any = None) -> Wire:
     if len(ends) != 2:
         raise InputError(f"{name!r:.80} is not an edge's name, such as 'm0->a9.h9<q>' or 'MLP 0->A9.9.Q'.")
     try:
-        (sender, _), (receiver, into) = parse_end(ends[0]), parse_end(ends[1])
-        if sender.kind == "logits" or receiver.kind == "input":
-            raise InputError("the sender comes first, and no edge leaves the logits or enters the input.")
+        (sender, out_of), (receiver, into) = parse_end(ends[0]), parse_end(ends[1])
+        if sender.kind == "logits" or receiver.kind == "input" or len(out_of) == 1:
+            raise InputError("the sender comes first, and no edge leaves the logits or a port, or enters the input.")
         if kept not in (None, True, False):
             raise InputError(f"in_graph is true or false, not {kept!r}.")
         return Wire(sender, receiver, into, score_of(score), kept)

@@ -65,7 +65,7 @@ def to_json(graph: nx.DiGraph) -> str:
             "this graph takes the MLPs as given, and MIB JSON would mean that they are ablated. Name the MLPs, or "
             'set graph.graph["mlps"] = "ablated", or write a .graphml file.'
         )
-    edges = {}
+    edges: dict[str, Any] = {}
     used: set[Site] = set()
     for start, end, attributes in graph.edges(data=True):
         fields = {"score": score_of(attributes.get("score")) or 0.0, "in_graph": True}  # EAP-IG needs both.
