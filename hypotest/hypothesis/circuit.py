@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import networkx as nx
@@ -73,13 +74,23 @@ class Edge:
 
 @dataclass(frozen=True)
 class Circuit:
-    """Nodes in topological order, and the edges between them."""
+    """Nodes in topological order, and the edges between them. `direct` ablates the MLPs even if none is named."""
 
     nodes: tuple[Node, ...]
     edges: tuple[Edge, ...] = ()
+    direct: bool = False
+
+    @classmethod
+    def of_sites(cls, sites: Iterable[Site]) -> "Circuit":
+        listed = tuple(sites)
+        return cls((Node("all nodes", listed),) if listed else ())
+
+    @cached_property
+    def _by_name(self) -> dict[str, Node]:
+        return {node.name: node for node in self.nodes}
 
     def __getitem__(self, name: str) -> Node:
-        return next(node for node in self.nodes if node.name == name)
+        return self._by_name[name]
 
     def with_role(self, role: str) -> tuple[Node, ...]:
         return tuple(node for node in self.nodes if node.role == role)
@@ -96,7 +107,7 @@ class Circuit:
     @property
     def mlps_given(self) -> bool:
         """A graph that names no MLP takes them as given: they stay intact, and its edges pass through them."""
-        return all(site.kind != "mlp" for site in self.sites())
+        return not self.direct and all(site.kind != "mlp" for site in self.sites())
 
     @property
     def complete(self) -> bool:
@@ -108,9 +119,10 @@ class Circuit:
     def merged(self, by_sign: bool = False) -> "Circuit":
         """The parts as one node (or one for each sign), for claims to which the grouping makes no difference."""
         if not by_sign:
-            return Circuit((Node("all nodes", self.sites()),))
+            return replace(Circuit.of_sites(self.sites()), direct=self.direct)
         names = {1: "positive nodes", -1: "negative nodes"}
-        return Circuit(tuple(Node(name, self.sites(sign), sign) for sign, name in names.items() if self.sites(sign)))
+        nodes = (Node(name, self.sites(sign), sign) for sign, name in names.items() if self.sites(sign))
+        return Circuit(tuple(nodes), direct=self.direct)
 
     def map_parts(self, function: Callable[[tuple[Site, ...]], Iterable[Site]]) -> "Circuit":
         """The same wiring, with each part's sites replaced."""

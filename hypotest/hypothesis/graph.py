@@ -33,7 +33,8 @@ def circuit_of(graph: nx.DiGraph | Circuit) -> Circuit:
     for sender, receiver, attributes in graph.edges(data=True):
         with located(f"edge {sender} -> {receiver}"):
             edges.append(_edge(nodes[sender], nodes[receiver], attributes))
-    return Circuit(tuple(nodes.values()), tuple(dict.fromkeys(edges)))
+    choose("value for the graph's attribute mlps", graph.graph.get("mlps", "ablated"), ["ablated"])
+    return Circuit(tuple(nodes.values()), tuple(dict.fromkeys(edges)), direct="mlps" in graph.graph)
 
 
 def _node(name: Any, attributes: Mapping[str, Any], names: list[Any]) -> Node:

@@ -1,0 +1,57 @@
+"""Linear layers on the fastest exact fp32 kernel that the device has."""
+
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+# On x86, oneDNN's fp32 products run at up to twice the speed of the BLAS behind torch.addmm.
+ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+GELUS = {"NewGELUActivation": "tanh", "GELUTanh": "tanh", "GELUActivation": "none"}
+
+
+def product(x: Tensor, weight: Tensor, bias: Tensor | None = None, gelu: str | None = None) -> Tensor:
+    """x @ weight.T + bias, then GELU in the named approximation, if any. It has no gradient."""
+    if ONEDNN and x.device.type == "cpu":
+        return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "gelu" if gelu else "none", [], gelu or "")
+    return _activated(functional.linear(x, weight, bias), gelu)
+
+
+def _activated(x: Tensor, gelu: str | None) -> Tensor:
+    return functional.gelu(x, approximate=gelu) if gelu else x
+
+
+class _Differentiable(torch.autograd.Function):
+    """The product, with a gradient for its input alone."""
+
+    @staticmethod
+    def forward(context: Any, x: Tensor, layer: "Linear") -> Tensor:
+        context.weight = layer.weight
+        return product(x, layer.packed, layer.bias)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return product(gradient.contiguous(), context.weight.T), None
+
+
+class Linear(nn.Module):
+    """Stands in for nn.Linear or Conv1D, on the same weight. `pack` keeps a second copy in the kernel's own layout."""
+
+    def __init__(self, original: Any, pack: bool) -> None:
+        super().__init__()
+        weight = original.weight.detach()
+        self.weight = weight if isinstance(original, nn.Linear) else weight.T  # [out, in]
+        self.bias = self.weight.new_zeros(len(self.weight)) if original.bias is None else original.bias.detach()
+        self.gelu: str | None = None
+        self._pack = pack and ONEDNN and weight.device.type == "cpu"
+
+    @cached_property
+    def packed(self) -> Tensor:
+        return torch.ops.mkldnn._reorder_linear_weight(self.weight, 256) if self._pack else self.weight
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.requires_grad:
+            return _activated(_Differentiable.apply(x, self), self.gelu)
+        return product(x, self.packed, self.bias, self.gelu)

@@ -1,0 +1,165 @@
+"""Isolated circuits. Each starts from a shared run in which everything is ablated, so only its own parts are live."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hypotest.engine.program import LOGITS, Activations, At, Mask, Op, Point, Program, onwards
+from hypotest.hypothesis.architecture import Architecture
+from hypotest.hypothesis.circuit import Circuit
+from hypotest.hypothesis.sites import Site
+from hypotest.lab.edits import Isolate
+from hypotest.lab.frame import Frame, point_of
+from hypotest.lab.paths import ports_of
+from hypotest.lab.sources import named_source, replacements, source_key
+
+
+def _ablated(frame: Frame, source: str, *, mlps: bool, embedding: bool = False) -> Activations:
+    """The run with all heads replaced, and the MLPs and the embedding if so asked."""
+    architecture, engine = frame.architecture, frame.engine
+
+    def record() -> Activations:
+        base = engine.blank(frame.chunk) if embedding else frame.activations(frame.on)
+        sites = [*architecture.all_heads(), *architecture.all_mlps() * mlps, *[Site("input")] * embedding]
+        ops = replacements(frame, sites, source, base)
+        for op in ops if embedding else ():
+            op.changes = op.where
+        return engine.record(frame.chunk, Program(base, ops, frozen=("heads", "mlp") if mlps else ("heads",)))
+
+    def cached() -> Activations:
+        return engine.cached(("ablated", mlps, embedding, frame.chunk.key(frame.on), source_key(frame, source)), record)
+
+    return frame.remember(("ablated", source, mlps, embedding), cached)
+
+
+def _moving(frame: Frame, source: str) -> Mask:
+    """The tokens at which the source may differ from the run."""
+    chunk = frame.chunk
+    if source not in frame.prompts.columns:
+        return chunk.real
+    return frame.remember(("moving", source), lambda: onwards(chunk.ids(source) != chunk.ids(frame.on)) & chunk.real)
+
+
+def _kept(frame: Frame, sites: Iterator[Site] | tuple[Site, ...]) -> dict[Point, Mask]:
+    """For each sublayer, a mask [rows, tokens, heads] of the sites in it. An MLP counts as head 0."""
+    kept: dict[Point, Mask] = defaultdict(lambda: np.zeros((*frame.chunk.real.shape, frame.architecture.heads), bool))
+    for site in sites:
+        kept[point_of(site)][..., site.head] |= frame.where(site.at)
+    return kept
+
+
+def isolated_nodes(frame: Frame, edit: Isolate) -> Program:
+    base = _ablated(frame, edit.source, mlps=not edit.keep_mlps)
+    program = Program(base, frozen=("heads",) if edit.keep_mlps else ("heads", "mlp"), stale=_moving(frame, edit.source))
+    for point, kept in _kept(frame, frame.architecture.expand(edit.circuit.sites())).items():
+        where = program.free[point] = kept.any(axis=-1)
+        if point.kind == "heads":
+            program.ops.append(_keeping(point, where, frame.engine.tensor(kept), base[point]))
+    return program
+
+
+def _keeping(point: Point, where: Mask, kept: Tensor, ablated: Tensor) -> Op:
+    return Op(point, where, lambda heads, at: heads.where(kept[at][..., None], ablated[at]))
+
+
+def _links(circuit: Circuit, architecture: Architecture, through_mlps: bool) -> dict[tuple[Site, Site, str], None]:
+    """Each (sender, receiver, ports). A given MLP is on each edge that passes it, at the sender's position."""
+    links: dict[tuple[Site, Site, str], None] = {}
+    circuit = circuit.map_parts(architecture.expand)
+    for edge in circuit.edges:
+        for sender, receiver in circuit.pairs(edge, architecture):
+            chain = [sender]
+            for mlp in architecture.all_mlps(sender.at) if through_mlps else ():
+                if architecture.precedes(sender, mlp) and architecture.precedes(mlp, receiver):
+                    links.update(dict.fromkeys((earlier, mlp, "qkv") for earlier in chain))
+                    chain.append(mlp)
+            links.update(dict.fromkeys((earlier, receiver, edge.into) for earlier in chain))
+    return links
+
+
+@dataclass
+class _Change:
+    """How far one sender's output is from the source's: `values[index[row, token]]`, where values[0] is zero."""
+
+    index: Tensor
+    values: Tensor
+
+
+class _Edges:
+    """The stream itself stays the source's. Each receiver reads it plus the changes of its own senders."""
+
+    def __init__(self, frame: Frame, edit: Isolate) -> None:
+        self.frame, self.moving = frame, _moving(frame, edit.source)
+        is_run = edit.source in frame.prompts.columns
+        self.base = frame.activations(edit.source) if is_run else _ablated(frame, edit.source, mlps=True, embedding=True)
+        self.changes: dict[Site, _Change] = {}
+        self.program = Program(self.base, frozen=("heads", "mlp"), stale=None if is_run else frame.chunk.real)
+        # receiving point -> head -> sending component -> the (sender's, receiver's) positions of its edges
+        inputs: dict[Point, dict[int, dict[Site, set]]] = defaultdict(lambda: defaultdict(lambda: defaultdict(set)))
+        links = _links(edit.circuit, frame.architecture, edit.keep_mlps)
+        for sender, receiver, into in links:
+            for point, position in ports_of(frame, receiver, into):
+                inputs[point][receiver.head][sender.component].add((sender.at, position))
+        for point, heads in inputs.items():
+            self._feed(point, heads)
+        for point, kept in _kept(frame, tuple({sender: None for sender, _, _ in links})).items():
+            self._record(point, kept & self.moving[..., None])
+        start, where = Point("stream"), np.nonzero(self.moving)
+        at = frame.engine.tensor(where[0]), frame.engine.tensor(where[1])
+        self._keep(Site("input"), frame.activations(frame.on)[start][at] - named_source(frame, edit.source)[start][at], at)
+
+    def _keep(self, sender: Site, change: Tensor, at: At) -> None:
+        index = at[0].new_zeros(self.moving.shape).index_put_(at, torch.arange(1, len(change) + 1, device=change.device))
+        self.changes[sender] = _Change(index, torch.cat([change.new_zeros(1, change.shape[1]), change]))
+
+    def _record(self, point: Point, kept: Mask) -> None:
+        if point.kind == "stream":
+            return
+        heads = np.flatnonzero(kept.any(axis=(0, 1))).tolist()
+
+        def record(values: Tensor, at: At) -> Tensor:
+            base = self.base[point][at]
+            if point.kind == "mlp":
+                self._keep(Site("mlp", point.index), values - base, at)
+                return base
+            outputs = self.frame.engine.network.layer(point.index).outputs
+            for head in heads:
+                self._keep(Site("head", point.index, head), (values[:, head] - base[:, head]) @ outputs[head], at)
+            return base
+
+        where = self.program.free[point] = kept.any(axis=-1)
+        self.program.ops.append(Op(point, where, record, reads=True))
+        self.program.scratch += 4 * len(heads) * int(where.sum()) * self.frame.architecture.width
+
+    def _mask(self, positions: frozenset[tuple[str | None, str | None]]) -> Mask:
+        where = self.frame.where
+        return self.frame.remember(positions, lambda: np.logical_or.reduce([where(a) & where(b) for a, b in positions]))
+
+    def _feed(self, point: Point, heads: dict[int, dict[Site, set]]) -> None:
+        readers: dict[tuple[Site, frozenset], list[int]] = defaultdict(list)
+        for number, senders in enumerate(heads.values()):
+            for sender, positions in senders.items():
+                readers[sender, frozenset(positions)].append(number)
+
+        def feed(stream: Tensor, at: At) -> Tensor:
+            streams = stream.repeat(len(heads), 1, 1)
+            for (sender, positions), numbers in readers.items():
+                if change := self.changes.get(sender):
+                    index = change.index[at] * self.frame.engine.tensor(self._mask(positions))[at]
+                    values = change.values.index_select(0, index)
+                    for number in numbers:
+                        streams[number] += values
+            if point == LOGITS:
+                self.changes.clear()
+            return streams if point.kind in ("q", "k", "v") else streams[0]
+
+        where = self.moving & np.logical_or.reduce([self._mask(p) for p in {positions for _, positions in readers}])
+        self.program.ops.append(Op(point, where, feed, where, heads=tuple(heads)))
+
+
+def isolated_edges(frame: Frame, edit: Isolate) -> Program:
+    return _Edges(frame, edit).program

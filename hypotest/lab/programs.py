@@ -1,0 +1,74 @@
+"""Turns each run's edits into a program for the engine."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from hypotest.engine.program import At, Op, Program
+from hypotest.errors import InputError
+from hypotest.lab.edits import Add, Apply, Edit, Isolate, Patch, PatchPath
+from hypotest.lab.frame import Frame, point_of
+from hypotest.lab.isolation import isolated_edges, isolated_nodes
+from hypotest.lab.paths import path_programs
+from hypotest.lab.sources import replacements
+
+
+@torch.no_grad()
+def programs_of(frame: Frame, runs: Sequence[Sequence[Edit]]) -> list[Program]:
+    """At one site, an Isolate applies first, then paths, then the other edits in their order."""
+    programs, carriers = [], []
+    for edits in runs:
+        program = _start(frame, edits)
+        if paths := [edit for edit in edits if isinstance(edit, PatchPath)]:
+            needed, ops = path_programs(frame, paths, frame.activations(frame.on))
+            carriers += needed
+            for op in ops:
+                op.changes = op.changes if program.base is frame.activations(frame.on) else op.where
+            program.ops += ops
+        for edit in edits:
+            if isinstance(edit, Patch):
+                program.ops += replacements(frame, edit.sites, edit.source, program.base)
+            elif isinstance(edit, Add | Apply):
+                program.ops.append(_pointwise(frame, edit))
+        programs.append(program)
+    frame.engine.run(frame.chunk, carriers)
+    return programs
+
+
+def _start(frame: Frame, edits: Sequence[Edit]) -> Program:
+    isolations = [edit for edit in edits if isinstance(edit, Isolate)]
+    if not isolations:
+        return Program(frame.activations(frame.on))
+    if len(isolations) > 1:
+        raise InputError("a run takes one Isolate. Put all the sites to keep in it.")
+    if isolations[0].level == "nodes":
+        return isolated_nodes(frame, isolations[0])
+    if len(edits) > 1:
+        raise InputError("Isolate(level='edges') sets the input of every component, so it takes no other edits.")
+    return isolated_edges(frame, isolations[0])
+
+
+def _pointwise(frame: Frame, edit: Add | Apply) -> Op:
+    site = edit.site
+    frame.architecture.check(site)
+    where = frame.where(site.at)
+    if isinstance(edit, Add):
+        vectors = frame.spread(edit.vector, site)
+    elif edit.skip_first:
+        where = where & (frame.chunk.positions > 0)
+
+    def changed(values: Tensor, at: At) -> Tensor:
+        if isinstance(edit, Add):
+            return values + vectors[at]
+        new = edit.function(values)
+        if not isinstance(new, Tensor) or new.shape != values.shape:
+            got = list(new.shape) if isinstance(new, Tensor) else type(new).__name__
+            raise InputError(f"Apply at {site}: the function got a tensor {list(values.shape)} and returned {got}.")
+        return new.to(values)
+
+    def change_head(values: Tensor, at: At) -> Tensor:
+        values[:, site.head] = changed(values[:, site.head].clone(), at)
+        return values
+
+    return Op(point_of(site), where, change_head if site.kind == "head" else changed, where)

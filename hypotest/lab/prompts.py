@@ -1,0 +1,137 @@
+"""A task in tokens: prompts, answers, and the tokens that each position means."""
+
+from collections.abc import Sequence
+from difflib import SequenceMatcher
+from functools import cache, lru_cache
+from typing import Any
+
+import numpy as np
+
+from hypotest.engine.chunk import Chunk, Encoded, Ids
+from hypotest.engine.program import Mask
+from hypotest.errors import InputError, choose, located
+from hypotest.hypothesis.sites import BUILT_IN_POSITIONS, split_position
+from hypotest.tasks.rows import Character, Row, alternatives, prompt_columns
+from hypotest.tasks.task import Task
+
+_NO_SPACE_BEFORE = tuple(".,;:!?)]}\n\t")
+
+
+class Prompts:
+    """Every row is checked at construction, so that a bad one stops a run before any weights load."""
+
+    def __init__(self, task: Task, tokenizer: Any, context: int) -> None:
+        self.task, self.tokenizer, self._context = task, tokenizer, context
+        self.names = [*BUILT_IN_POSITIONS, *task.positions]
+        self.columns = ["clean", "corrupt", *(f"corrupt:{name}" for name in task.corruptions)]
+        if task.bos and tokenizer.bos_token_id is None:
+            raise InputError("this model's tokenizer has no BOS token. Pass bos=False to the task.")
+        self.answer_ids = cache(self._answer_ids)
+        self.chunk = lru_cache(maxsize=64)(self._chunk)
+        self.where = lru_cache(maxsize=1024)(self._where)
+        self.single = cache(self._single)
+        texts = list({self._body(row[column]) for row in task for column in prompt_columns(row)})
+        tokenised = tokenizer(texts, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
+        self._ids = dict(zip(texts, map(tuple, tokenised["input_ids"]), strict=True))
+        self._offsets = dict(zip(texts, tokenised["offset_mapping"], strict=True))
+        self.encoded: list[Encoded] = []
+        for index, row in enumerate(task):
+            with located(task.place(index)):
+                self.encoded.append(self._encode(row))
+
+    def _body(self, text: str) -> str:
+        return text.removeprefix(self.tokenizer.bos_token or "").rstrip(" ")
+
+    def _encode(self, row: Row) -> Encoded:
+        bos = self.task.bos or not row["clean"].startswith(self._body(row["clean"]))
+        start = (self.tokenizer.bos_token_id,) * bos
+        prompts = {column: start + self._ids[self._body(row[column])] for column in self.columns}
+        for column, ids in prompts.items():
+            if len(ids) != len(prompts["clean"]):
+                raise InputError(self._misaligned(prompts["clean"], ids, column))
+        if len(prompts["clean"]) == bos:
+            raise InputError("the prompt has no tokens.")
+        answers, foils = (
+            tuple(dict.fromkeys(self.answer_ids(self.spelt(row, text)) for text in alternatives(row.get(column))))
+            for column in ("answer", "foil")
+        )
+        if not set(answers).isdisjoint(foils) or not all(answers + foils):
+            raise InputError("the tokenizer does not tell the answer from the foil.")
+        if (length := len(prompts["clean"]) + max(map(len, answers + foils)) - 1) > self._context:
+            raise InputError(f"the prompt takes {length} tokens, and the model's context holds {self._context}.")
+        named = {name: self._index(row, name) + bos for name in self.names[len(BUILT_IN_POSITIONS) :]}
+        return Encoded(prompts, answers, foils, tuple(named.items()), bos)
+
+    def spelt(self, row: Row, answer: str) -> str:
+        """The answer as it follows the row's prompt."""
+        prompt = row["clean"]
+        if self.task.join != " ":
+            return (self.task.join or prompt[len(prompt.rstrip(" ")) :]) + answer.rstrip(" ")
+        glued = not answer.startswith(" ") and (answer.startswith(_NO_SPACE_BEFORE) or prompt[-1] in "\n\t")
+        return " " * (not glued) + answer.strip(" ")
+
+    def _answer_ids(self, text: str) -> Ids:
+        """After a line break, since some tokenizers put a space in front of a text that stands alone."""
+        texts = ["\n", "\n" + text, text]
+        anchor, anchored, alone = self.tokenizer(texts, add_special_tokens=False)["input_ids"]
+        return tuple(anchored[len(anchor) :] if anchored[: len(anchor)] == anchor else alone)
+
+    def _index(self, row: Row, name: str) -> int:
+        body, given = self._body(row["clean"]), row[f"@{name}"]
+        if isinstance(given, Character):
+            character = min(given.index - row["clean"].index(body), len(body) - 1)
+            return max((i for i, (start, _) in enumerate(self._offsets[body]) if start <= character), default=0)
+        if given >= len(ids := self._ids[body]):
+            raise InputError(
+                f"@{name} is {given}, but the prompt's tokens are 0 to {len(ids) - 1}, not counting BOS: "
+                + " ".join(f"{index}:{token!r}" for index, token in enumerate(self.decode(ids)))
+            )
+        return given
+
+    def decode(self, ids: Sequence[int]) -> list[str]:
+        return [self.tokenizer.decode([token]) for token in ids]
+
+    def _misaligned(self, clean: Ids, other: Ids, column: str) -> str:
+        lines = [f"  {name:<{len(column)}} " for name in ("clean", column)]
+        for _, a, b, c, d in SequenceMatcher(None, clean, other, autojunk=False).get_opcodes():
+            cells = ["".join(f"|{repr(t)[1:-1]}" for t in self.decode(ids)) for ids in (clean[a:b], other[c:d])]
+            lines = [line + cell.ljust(max(map(len, cells))) for line, cell in zip(lines, cells, strict=True)]
+        return (
+            f"clean has {len(clean)} tokens and {column} has {len(other)}. Patching needs the same number; choose "
+            f"words with as many tokens as those they replace.\n{lines[0]}|\n{lines[1]}|"
+        )
+
+    def indices(self, row: int, position: str) -> list[int]:
+        """The tokens that a position means in one row, counting the BOS."""
+        encoded, (name, offset) = self.encoded[row], split_position(position)
+        if name == "DIFF":
+            pairs = zip(encoded.prompts["clean"], encoded.prompts["corrupt"], strict=True)
+            anchors = [index for index, (clean, corrupt) in enumerate(pairs) if clean != corrupt]
+        elif name == "BOS" and not encoded.bos:
+            raise InputError(f"{self.task.place(row)}: there is no position BOS, as the task has bos=False.")
+        else:
+            known = {"": int(encoded.bos), "BOS": 0, "END": encoded.length - 1, **dict(encoded.named)}
+            if name not in known:
+                choose("position", name, self.names)
+            anchors = [known[name]]
+        if not all(0 <= anchor + offset < encoded.length for anchor in anchors):
+            tokens = self.decode(encoded.prompts["clean"])
+            raise InputError(f"{self.task.place(row)}: the position {position} is outside the prompt {tokens}.")
+        return [anchor + offset for anchor in anchors]
+
+    def _single(self, position: str | None) -> bool:
+        """Whether the position is one token in every row."""
+        if position is None or split_position(position)[0] != "DIFF":
+            return position is not None
+        return all(len(self.indices(row, position)) == 1 for row in range(len(self.encoded)))
+
+    def _chunk(self, rows: tuple[int, ...]) -> Chunk:
+        return Chunk([self.encoded[row] for row in rows])
+
+    def _where(self, rows: tuple[int, ...], position: str | None) -> Mask:
+        if position is None:
+            return self.chunk(rows).real
+        mask = np.zeros_like(self.chunk(rows).real)
+        for index, row in enumerate(rows):
+            mask[index, self.indices(row, position)] = True
+        return mask

@@ -1,0 +1,1 @@
+"""Models: what is particular to each family, and where weights and tokenizers come from."""

@@ -1,0 +1,111 @@
+"""Finds plugins and asks them what they provide."""
+
+import hashlib
+import importlib
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from importlib import metadata
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import pluggy
+
+from hypotest import hooks
+from hypotest.errors import InputError
+from hypotest.lab.metrics import Metric
+from hypotest.models.family import Family
+from hypotest.plan.checks import Experiment
+
+CORE_PLUGINS = ("hypotest.lab.metrics", "hypotest.models.families", "hypotest.circuits.readers")
+
+
+def import_file(path: Path) -> ModuleType:
+    """Run a Python file as a module of its own, from its text as it is now, without touching sys.path."""
+    name = f"hypotest_file_{path.stem}_{hashlib.sha256(bytes(path.resolve())).hexdigest()[:8]}"
+    module = sys.modules[name] = ModuleType(name)
+    module.__file__ = str(path.resolve())
+    exec(compile(path.read_bytes(), module.__file__, "exec", dont_inherit=True), vars(module))
+    return module
+
+
+class Registry:
+    """The installed plugins, and any `extra` ones: files, module names or objects."""
+
+    def __init__(self, extra: Iterable[Any] = ()) -> None:
+        self.extra = [extra] if isinstance(extra, str | os.PathLike) else list(dict.fromkeys(extra))
+        self._manager = pluggy.PluginManager("hypotest")
+        self._manager.add_hookspecs(hooks)
+        for name in CORE_PLUGINS:
+            self._manager.register(importlib.import_module(name), name)
+        for entry in sorted(metadata.entry_points(group="hypotest"), key=lambda entry: entry.name):
+            with _loading(f"{entry.name} ({entry.value})"):
+                self._register(entry.load(), entry.value)
+        for plugin in self.extra:
+            name = os.fspath(plugin) if isinstance(plugin, str | os.PathLike) else None
+            with _loading(name or repr(plugin)):
+                self._register(plugin if name is None else _imported(name), name)
+
+    def _register(self, plugin: Any, name: str | None) -> None:
+        if self._manager.is_registered(plugin):
+            return
+        self._manager.register(plugin, name)
+        self._manager.check_pending()
+        if not self._manager.get_hookcallers(plugin):
+            raise InputError("it implements no hook. Mark hypotest_experiments with @ht.hookimpl.")
+
+    def provided(self, hook: str, kind: type) -> list[tuple[str, Any]]:
+        """Each object that the hook returns, with its plugin's name."""
+        found = []
+        for implementation in getattr(self._manager.hook, hook).get_hookimpls():
+            with _loading(implementation.plugin_name):
+                returned = implementation.function() or []
+                for item in returned if isinstance(returned, Iterable) else [returned]:
+                    if not isinstance(item, kind):
+                        raise InputError(f"{hook} must return ht.{kind.__name__} objects, not {item!r}.")
+                    found.append((implementation.plugin_name, item))
+        return found
+
+    def _named(self, hook: str, kind: type, attribute: str = "name") -> dict[str, Any]:
+        owners: dict[str, str] = {}
+        items = {}
+        for plugin, item in self.provided(hook, kind):
+            name = getattr(item, attribute, None)
+            if not name:
+                raise InputError(f"plugin {plugin}: {type(item).__name__} has no {attribute}.")
+            if name in items:
+                raise InputError(f"plugins {owners[name]} and {plugin} both provide {name!r}. Rename or remove one.")
+            owners[name], items[name] = plugin, item
+        return items
+
+    def experiments(self) -> dict[str, Experiment]:
+        return self._named("hypotest_experiments", Experiment)
+
+    def metrics(self) -> dict[str, Metric]:
+        return self._named("hypotest_metrics", Metric)
+
+    def families(self) -> dict[str, Family]:
+        return self._named("hypotest_families", Family, "model_type")
+
+    def read_circuit(self, path: Path, top: int | None) -> Any:
+        """The graph from the first plugin that knows the file's format, or None."""
+        return self._manager.hook.hypotest_read_circuit(path=path, top=top)
+
+
+def registry_of(plugins: "Registry | Iterable[Any]") -> Registry:
+    return plugins if isinstance(plugins, Registry) else Registry(plugins)
+
+
+def _imported(name: str) -> ModuleType:
+    return import_file(Path(name)) if name.endswith(".py") else importlib.import_module(name)
+
+
+@contextmanager
+def _loading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        cause = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+        raise InputError(f"plugin {name} failed to load: {cause}") from error
