@@ -25,7 +25,8 @@ def _windows(frame: Frame, runs: Sequence[Sequence[Edit]]) -> Iterator[tuple[int
         yield start, programs_of(frame, runs[start : start + size])
 
 
-def _measured(frame: Frame, streams: Tensor, metric: Metric) -> Tensor:
+def measured(frame: Frame, streams: Tensor, metric: Metric) -> Tensor:
+    """The metric [runs, rows] of normed final streams [runs, rows, scored tokens, width]."""
     values = metric.function(Prediction(frame, streams))
     if not isinstance(values, Tensor) or values.shape != streams.shape[:2]:
         raise InputError(f"the metric {metric.name} must return a tensor [runs, prompts], here {list(streams.shape[:2])}.")
@@ -39,7 +40,7 @@ def scores(frame: Frame, runs: Sequence[Sequence[Edit]], metric: Metric) -> np.n
     for start, programs in _windows(frame, runs):
         for indices, streams in frame.engine.final_streams(frame.chunk, programs):
             parts = streams.split(max(1, SCORED_TOKENS // streams.shape[1:3].numel()))
-            values[start + np.array(indices)] = torch.cat([_measured(frame, p, metric) for p in parts]).cpu().numpy()
+            values[start + np.array(indices)] = torch.cat([measured(frame, p, metric) for p in parts]).cpu().numpy()
     return values
 
 
@@ -69,10 +70,16 @@ def readings(frame: Frame, runs: Sequence[Sequence[Edit]], sites: Sequence[Seque
     return values
 
 
-@torch.enable_grad()
 def gradients(frame: Frame, edits: Sequence[Edit], masks: Mapping[Point, Mask], metric: Metric) -> dict[Point, Tensor]:
     """For each point, the gradient [rows, tokens, ...] of each row's metric. It holds at the masked tokens only."""
-    (program,) = programs_of(frame, [edits])
+    return program_gradients(frame, programs_of(frame, [edits])[0], masks, metric)
+
+
+@torch.enable_grad()
+def program_gradients(
+    frame: Frame, program: Program, masks: Mapping[Point, Mask], metric: Metric
+) -> dict[Point, Tensor]:
+    """The same for a program, which may have readings of its own."""
     architecture, probes = frame.architecture, {}
     for point, where in masks.items():
         by_head = point.kind in ("heads", "queries", "keys", "values")
@@ -80,7 +87,7 @@ def gradients(frame: Frame, edits: Sequence[Edit], masks: Mapping[Point, Mask], 
         probe = probes[point] = torch.zeros(*where.shape, *shape, device=frame.engine.network.device).requires_grad_()
         program.ops.append(Op(point, where, lambda values, at, probe=probe: values + probe[at], where))  # type: ignore[misc]
     ((_, streams),) = frame.engine.final_streams(frame.chunk, [program])
-    total = _measured(frame, streams, metric).sum()
+    total = measured(frame, streams, metric).sum()
     if not total.requires_grad:
         return {point: probe.detach() for point, probe in probes.items()}
     return dict(zip(probes, torch.autograd.grad(total, list(probes.values()), materialize_grads=True), strict=True))
