@@ -28,10 +28,9 @@ if TYPE_CHECKING:
     from hypotest.models.family import Family as Family
     from hypotest.plan.checks import Check as Check
     from hypotest.plan.checks import Controls as Controls
-    from hypotest.plan.checks import Effect as Effect
     from hypotest.plan.checks import Experiment as Experiment
     from hypotest.plan.checks import Notes as Notes
-    from hypotest.plan.matching import MatchedControls as MatchedControls
+    from hypotest.plan.matching import matched_controls as matched_controls
     from hypotest.record.files import read_record as read_record
     from hypotest.record.schema import Curve as Curve
     from hypotest.record.schema import Outcome as Outcome
@@ -54,8 +53,8 @@ _HOMES = {
     "lab.metrics": "Metric",
     "lab.prediction": "Prediction",
     "models.family": "Family",
-    "plan.checks": "Check Controls Effect Experiment Notes",
-    "plan.matching": "MatchedControls",
+    "plan.checks": "Check Controls Experiment Notes",
+    "plan.matching": "matched_controls",
     "record.files": "read_record",
     "record.schema": "Curve Outcome Result Verdict",
     "runner.session": "run",

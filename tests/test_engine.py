@@ -36,7 +36,9 @@ def random_edits(rng):
         edits.append(ht.PatchPath(senders, receivers, into, rng.random() < 0.5, rng.choice(SOURCES)))
     for _ in range(rng.randrange(3)):
         target = site(rng)
-        vector = torch.tensor([rng.gauss(0, 1) for _ in range(tiny.WIDTH // (tiny.HEADS if target.kind == "head" else 1))])
+        vector = torch.tensor(
+            [rng.gauss(0, 1) for _ in range(tiny.WIDTH // (tiny.HEADS if target.kind == "head" else 1))]
+        )
         patch = ht.Patch([target, site(rng)], rng.choice(SOURCES))
         edits.append(rng.choice([patch, patch, ht.Add(target, vector), ht.Apply(target, lambda x: x.flip(-1).tanh())]))
     rng.shuffle(edits)
@@ -96,7 +98,10 @@ def test_given_mlps_count_as_on_each_edge_that_passes_them(family):
 @families
 def test_whole_answers_are_scored(family):
     lab = tiny.lab(family, rows=8, long_answers=True)
-    plain, edits = oracle(family, lab), [ht.Patch("a1.h2@B"), ht.Add("resid2@END", torch.ones(tiny.WIDTH).cumsum(0) / 9)]
+    plain, edits = (
+        oracle(family, lab),
+        [ht.Patch("a1.h2@B"), ht.Add("resid2@END", torch.ones(tiny.WIDTH).cumsum(0) / 9)],
+    )
     answers, foils = (
         np.array([plain.log_probability(row, row[column], edits=edits[1:]) for row in lab.task])
         for column in ("answer", "foil")

@@ -1,9 +1,12 @@
 """The probe fitter, and probes by layer."""
 
+import random
+
 import pytest
 import torch
 
 import hypotest as ht
+import tiny
 
 
 @pytest.mark.parametrize("examples", [12, 200])
@@ -23,3 +26,33 @@ def test_a_probe_is_ridge_regression_on_each_label_set(examples):
 def test_bad_labels_are_refused(labels, message):
     with pytest.raises(ht.InputError, match=message):
         ht.instruments.fit_probe(torch.eye(3), labels)
+
+
+def marked_lab(family="gpt2", count=45):
+    """The word at A is one of three in the clean prompts, and a fourth in the corrupt ones."""
+    rng, rows = random.Random(0), []
+    for index in range(count):
+        word, (first, last) = f"w{index % 3}", rng.sample(tiny.WORDS, 2)
+        prompts = {"clean": f"{first} {word} {last}", "corrupt": f"{first} w9 {last}", "answer": "w5", "foil": "w6"}
+        rows.append({**prompts, "@A": 1, "word": word, "coin": rng.choice("ht"), "number": str(index)})
+    return ht.Lab(tiny.model(family), ht.Task(rows), tokenizer=tiny.TOKENIZER)
+
+
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+def test_probes_find_what_is_there_and_nothing_else(family):
+    lab = marked_lab(family)
+    word = ht.instruments.probe_layers(lab, "word", at="A")
+    assert word.values[0] == 1
+    assert word.columns["shuffled"] == pytest.approx(1 / 3, abs=0.1)
+    assert ht.instruments.probe_layers(lab, at="A").values[0] == 1
+    assert ht.instruments.probe_layers(lab, at=0).values == pytest.approx(0.5)
+    assert ht.instruments.probe_layers(lab, "coin").values.max() < 0.8
+
+
+@pytest.mark.parametrize(
+    ("count", "label", "message"),
+    [(45, "number", "45 distinct values"), (45, "wrod", "'word'"), (4, None, "10 distinct")],
+)
+def test_a_probe_that_cannot_be_judged_is_refused(count, label, message):
+    with pytest.raises(ht.InputError, match=message):
+        ht.instruments.probe_layers(marked_lab(count=count), label)

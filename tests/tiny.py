@@ -32,7 +32,13 @@ def model(family="gpt2"):
         "llama": {"intermediate_size": 48, "num_key_value_heads": 2},
     }
     config = transformers.AutoConfig.for_model(
-        family, vocab_size=len(WORDS) + 2, max_position_embeddings=40, bos_token_id=0, eos_token_id=0, **sizes, **own[family]
+        family,
+        vocab_size=len(WORDS) + 2,
+        max_position_embeddings=40,
+        bos_token_id=0,
+        eos_token_id=0,
+        **sizes,
+        **own[family],
     )
     built = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval()
     generator = torch.Generator().manual_seed(0)

@@ -81,7 +81,9 @@ class Chunk:
     def ids(self, column: str) -> np.ndarray:
         if column not in self._ids:
             ids = self._ids[column] = np.zeros(self.real.shape, np.int64)
-            ids[self.real] = [token for row in self.rows for part in (row.prompts[column], *row.branches) for token in part]
+            ids[self.real] = [
+                token for row in self.rows for part in (row.prompts[column], *row.branches) for token in part
+            ]
         return self._ids[column]
 
     def key(self, column: str) -> tuple[object, ...]:
@@ -109,5 +111,9 @@ class Chunk:
         for index, (row, listed) in enumerate(zip(self.rows, answers, strict=True)):
             for number, answer in enumerate(listed):
                 place = index, number, slice(len(answer))
-                targets.ids[place], targets.predictors[place], targets.real[place] = answer, row.predictors(answer), True
+                targets.ids[place], targets.predictors[place], targets.real[place] = (
+                    answer,
+                    row.predictors(answer),
+                    True,
+                )
         return targets

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-# On x86, oneDNN's fp32 products run at up to twice the speed of the BLAS behind torch.addmm.
-ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+# With AVX-512, oneDNN's fp32 products run at up to twice the speed of the BLAS behind torch.addmm. With AVX2 they are
+# slower. The choice never rests on a timing, so that one machine always gives the same bits.
+ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 GELUS = {"NewGELUActivation": "tanh", "GELUTanh": "tanh", "GELUActivation": "none"}
 
 

@@ -76,6 +76,7 @@ class Network(nn.Module):
         super().__init__()
         self.architecture, self.device = architecture, model.device
         self.embed = partial(family.embed, model)
+        self.token_embeddings: Tensor = model.get_input_embeddings().weight.detach()  # [vocabulary, width]
         self._rotary = partial(model.get_submodule(family.rotary)) if family.rotary else None
         model.config._attn_implementation = IMPLEMENTATION
         blocks = model.get_submodule(family.blocks)

@@ -128,11 +128,20 @@ def _edge(sender: Node, receiver: Node, attributes: Mapping[str, Any]) -> Edge:
 
 
 def _sign(sign: Any) -> int:
-    if sign not in ("+", "-", 1, -1):
+    if isinstance(sign, bool) or sign not in ("+", "-", 1, -1):
         raise InputError(f"sign is '+' or '-', not {sign!r}.")
     return -1 if sign in ("-", -1) else 1
 
 
 def _listed(value: Any) -> tuple[Any, ...]:
     value = value.tolist() if hasattr(value, "tolist") else value
-    return tuple(dict.fromkeys(value)) if isinstance(value, list | tuple | set | range) else (value,)
+    listed = (
+        sorted(value, key=str)
+        if isinstance(value, set)
+        else value
+        if isinstance(value, list | tuple | range)
+        else [value]
+    )
+    if not all(isinstance(item, str | Real) for item in listed):
+        raise InputError(f"expected a name, a number or a flat list of them, not {value!r}.")
+    return tuple(dict.fromkeys(listed))

@@ -39,7 +39,7 @@ def patching_of(direction: str) -> Patching:
 def distinct(lab: Lab, columns: Sequence[str] = ("clean", "corrupt")) -> Lab:
     """The lab without repeated rows, which would narrow an interval for nothing."""
     first: dict[object, int] = {}
-    for row in lab.rows:
+    for row in lab.rows.tolist():
         encoded = lab.prompts.encoded[row]
         first.setdefault((*(encoded.prompts[column] for column in columns), encoded.answers, encoded.foils), row)
     return lab.select(first.values())

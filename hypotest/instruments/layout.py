@@ -1,4 +1,4 @@
-"""The axes of readouts: sites by layer and head, and sites by position."""
+"""The axes of readouts: sites by layer and head, sites by position, and tokens by tokens."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from hypotest.errors import InputError, choose
+from hypotest.errors import InputError
 from hypotest.hypothesis.sites import Site, parse_position, parse_site
 from hypotest.instruments.effects import Interval
 from hypotest.instruments.readout import Readout
+from hypotest.lab.frame import Frame
 from hypotest.lab.lab import Lab
 
 Position = str | int
@@ -70,10 +71,9 @@ def token_positions(lab: Lab, row: int) -> list[str]:
     return ["BOS"] * encoded.bos + list(map(str, range(encoded.length - encoded.bos)))
 
 
-def token_labels(lab: Lab, row: int, on: str) -> list[str]:
-    """Each token of one prompt, with its position."""
-    choose("prompts", on, lab.prompts.columns)
-    tokens = zip(token_positions(lab, row), lab.tokens(row, on), strict=True)
+def token_labels(frame: Frame) -> list[str]:
+    """Each token of the frame's first prompt, with its position."""
+    tokens = zip(token_positions(frame.lab, frame.rows[0]), frame.lab.tokens(frame.rows[0], frame.on), strict=True)
     return [position if position == "BOS" else f"{position} {token!r}" for position, token in tokens]
 
 
@@ -82,7 +82,7 @@ def _label(lab: Lab, position: str) -> str:
     if not position.isdecimal():
         return position
     marks = set()
-    for row in lab.rows:
+    for row in lab.rows.tolist():
         encoded, (index,) = lab.prompts.encoded[row], lab.prompts.indices(row, position)
         names = [name for name, named in encoded.named if named == index]
         marks.add(names[0] if names else repr(lab.prompts.decode([encoded.prompts["clean"][index]])[0]))
@@ -95,3 +95,15 @@ def one_head(lab: Lab, head: str | Site) -> Site:
         raise InputError(f"this instrument takes one head, without a position, such as a9.h9, not {site}.")
     lab.architecture.check(site)
     return site
+
+
+def one_prompt(lab: Lab, row: int | None, on: str) -> Frame:
+    """The frame of one of the task's rows, by default the lab's first."""
+    return next(lab.select([lab.rows[0] if row is None else row]).frames(on))
+
+
+def pairs(title: str, quantity: str, axes: dict[str, list[str]], values: Any) -> Readout:
+    """A readout of tokens by tokens."""
+    rows, columns = axes.values()
+    names = np.array([[f"{row} -> {column}" for column in columns] for row in rows])
+    return Readout(title, quantity, axes, names, np.array(values.tolist()))

@@ -75,7 +75,7 @@ def _first_order(
     totals, measured = np.zeros((len(positions), len(components))), []
     for frame in lab.frames(on):
         masks = np.stack([frame.where(position) for position in positions])
-        effects = _token_effects(frame, masks.any(axis=0), source, edits, steps)
+        effects = _token_effects(frame, np.logical_or.reduce(masks), source, edits, steps)
         totals += np.tensordot(masks, effects.cpu().double().numpy())
         measured.append(baselines(frame))
     gap = Gap(lab, measured)

@@ -77,7 +77,8 @@ def _bars(axes: Axes, readout: Readout, top: int) -> None:
     places = np.arange(len(order))
     axes.barh(places, readout.values.flat[order], color=BLUE, label="estimate")
     if readout.interval is not None:
-        axes.hlines(places, *(bound.flat[order] for bound in readout.interval), color="black", linewidth=1)
+        low, high = readout.interval
+        axes.hlines(places, low.flat[order], high.flat[order], color="black", linewidth=1)
     if readout.beside:
         axes.plot(readout.columns[readout.beside].flat[order], places, "D", color=ORANGE, label=readout.beside)
         axes.legend(frameon=False)

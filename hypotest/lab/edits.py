@@ -80,7 +80,9 @@ class Isolate(Edit):
         elif level == "edges":
             raise InputError("Isolate(level='edges') takes a graph, not a list of sites.")
         else:
-            self.circuit = Circuit.of_sites(site for site in parse_sites(circuit) if site.kind not in ("input", "logits"))
+            self.circuit = Circuit.of_sites(
+                site for site in parse_sites(circuit) if site.kind not in ("input", "logits")
+            )
         self.keep_mlps = self.circuit.mlps_given if keep_mlps is None else keep_mlps
         for site in self.circuit.sites():
             if site.kind == "resid":

@@ -54,7 +54,9 @@ def _kept(frame: Frame, sites: Iterator[Site] | tuple[Site, ...]) -> dict[Point,
 
 def isolated_nodes(frame: Frame, edit: Isolate) -> Program:
     base = _ablated(frame, edit.source, mlps=not edit.keep_mlps)
-    program = Program(base, frozen=("heads",) if edit.keep_mlps else ("heads", "mlp"), stale=_moving(frame, edit.source))
+    program = Program(
+        base, frozen=("heads",) if edit.keep_mlps else ("heads", "mlp"), stale=_moving(frame, edit.source)
+    )
     for point, kept in _kept(frame, frame.architecture.expand(edit.circuit.sites())).items():
         where = program.free[point] = kept.any(axis=-1)
         if point.kind == "heads":
@@ -95,7 +97,9 @@ class _Edges:
     def __init__(self, frame: Frame, edit: Isolate) -> None:
         self.frame, self.moving = frame, _moving(frame, edit.source)
         is_run = edit.source in frame.prompts.columns
-        self.base = frame.activations(edit.source) if is_run else _ablated(frame, edit.source, mlps=True, embedding=True)
+        self.base = (
+            frame.activations(edit.source) if is_run else _ablated(frame, edit.source, mlps=True, embedding=True)
+        )
         self.changes: dict[Site, _Change] = {}
         self.program = Program(self.base, frozen=("heads", "mlp"), stale=None if is_run else frame.chunk.real)
         # receiving point -> head -> sending component -> the (sender's, receiver's) positions of its edges
@@ -110,10 +114,14 @@ class _Edges:
             self._record(point, kept & self.moving[..., None])
         start, where = Point("stream"), np.nonzero(self.moving)
         at = frame.engine.tensor(where[0]), frame.engine.tensor(where[1])
-        self._keep(Site("input"), frame.activations(frame.on)[start][at] - named_source(frame, edit.source)[start][at], at)
+        self._keep(
+            Site("input"), frame.activations(frame.on)[start][at] - named_source(frame, edit.source)[start][at], at
+        )
 
     def _keep(self, sender: Site, change: Tensor, at: At) -> None:
-        index = at[0].new_zeros(self.moving.shape).index_put_(at, torch.arange(1, len(change) + 1, device=change.device))
+        index = (
+            at[0].new_zeros(self.moving.shape).index_put_(at, torch.arange(1, len(change) + 1, device=change.device))
+        )
         self.changes[sender] = _Change(index, torch.cat([change.new_zeros(1, change.shape[1]), change]))
 
     def _record(self, point: Point, kept: Mask) -> None:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import copy
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, overload
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 import numpy as np
 import torch
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from hypotest.engine.engine import Engine
 
 CHUNK_ROWS = 32
+T = TypeVar("T")
 RowsLike = Iterable[int] | None
 
 
@@ -57,11 +58,12 @@ class Lab:
             raise InputError(f"memory is a number of GB above 0, not {memory!r}.")
         self._registry = registry_of(plugins)
         self.model = open_model(model, self._registry.families(), tokenizer, device)
-        self.architecture, self.task, self.seed, self._memory = self.model.architecture, task, seed, memory
+        self.architecture, self.task, self.seed, self.memory = self.model.architecture, task, seed, memory
         self.prompts = Prompts(task, self.model.tokenizer, self.architecture.context)
         self.metric = self._metric(metric or task.metric or "logit_difference")
         self.rows = self._calibration = self._reserve = np.arange(len(task))
-        self._unchecked = [True]  # shared by all views
+        self._unchecked = [True]  # this and what is remembered are shared by all views
+        self._remembered: dict[Hashable, Any] = {}
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -86,7 +88,12 @@ class Lab:
             return self
         view = copy.copy(self)
         view.rows = np.array(list(rows))
-        if not len(view) or view.rows.dtype.kind not in "iu" or view.rows.min() < 0 or view.rows.max() >= len(self.task):
+        if (
+            not len(view)
+            or view.rows.dtype.kind not in "iu"
+            or view.rows.min() < 0
+            or view.rows.max() >= len(self.task)
+        ):
             raise InputError(f"rows is a list of row numbers from 0 to {len(self.task) - 1}, not {view.rows}.")
         return view
 
@@ -109,13 +116,19 @@ class Lab:
     def on_texts(self, texts: Sequence[str]) -> Lab:
         """A lab of the same model on plain texts, to read activations or to run with the metric negative_kl."""
         task = Task.from_texts(texts, bos=self.task.bos)
-        lab = Lab(self.model, task, metric="negative_kl", memory=self._memory, seed=self.seed, plugins=self._registry)
+        lab = Lab(self.model, task, metric="negative_kl", memory=self.memory, seed=self.seed, plugins=self._registry)
         lab._unchecked.clear()
         return lab
 
     def random(self, *labels: object) -> np.random.Generator:
         """A generator that depends on the seed and on the labels' text, and on nothing else."""
         return np.random.default_rng([self.seed, *(zlib.crc32(str(label).encode()) for label in labels)])
+
+    def remember(self, key: Hashable, make: Callable[[], T]) -> T:
+        """`make()`, computed once for this key and these rows, so that checks can share a fit or a baseline."""
+        if (full := (key, self.rows.tobytes(), self._reserve.tobytes())) not in self._remembered:
+            self._remembered[full] = make()
+        return self._remembered[full]
 
     def tokens(self, row: int = 0, on: str = "clean") -> list[str]:
         """One prompt's tokens, with the BOS."""
@@ -131,7 +144,7 @@ class Lab:
 
     @property
     def engine(self) -> Engine:
-        self.model.engine.set_memory(self._memory)
+        self.model.engine.set_memory(self.memory)
         return self.model.engine
 
     def frames(self, on: str = "clean") -> Iterator[Frame]:
@@ -148,11 +161,17 @@ class Lab:
             yield frame
             start += size
 
+    def chunks(self) -> Iterator[Lab]:
+        """Views of as many rows as are run at once. Finishing one before the next reuses its unedited runs."""
+        return (self.select(frame.rows) for frame in self.frames())
+
     def run(self, *edits: Edits, on: str = "clean", rows: RowsLike = None, metric: Any = None) -> np.ndarray:
         """The metric for each prompt, with all the edits applied."""
         return self.run_many([edits], on, rows, metric)[0]
 
-    def run_many(self, runs: Iterable[Edits], on: str = "clean", rows: RowsLike = None, metric: Any = None) -> np.ndarray:
+    def run_many(
+        self, runs: Iterable[Edits], on: str = "clean", rows: RowsLike = None, metric: Any = None
+    ) -> np.ndarray:
         """[runs, prompts]. Each run is an edit or a list of them; all are planned and batched together."""
         listed, chosen = [flattened(edits) for edits in runs], self.metric if metric is None else self._metric(metric)
         return np.concatenate([passes.scores(frame, listed, chosen) for frame in self.select(rows).frames(on)], axis=1)
@@ -160,7 +179,9 @@ class Lab:
     @overload
     def read(self, sites: str | Site, on: str = ..., rows: RowsLike = ..., edits: Edits = ...) -> Tensor: ...  # type: ignore[overload-overlap]
     @overload
-    def read(self, sites: Iterable[str | Site], on: str = ..., rows: RowsLike = ..., edits: Edits = ...) -> list[Tensor]: ...
+    def read(
+        self, sites: Iterable[str | Site], on: str = ..., rows: RowsLike = ..., edits: Edits = ...
+    ) -> list[Tensor]: ...
     def read(self, sites: SitesLike, on: str = "clean", rows: RowsLike = None, edits: Edits = None) -> Any:
         """A site's activations, or a list of them for a list of sites.
 

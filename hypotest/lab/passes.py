@@ -29,7 +29,9 @@ def measured(frame: Frame, streams: Tensor, metric: Metric) -> Tensor:
     """The metric [runs, rows] of normed final streams [runs, rows, scored tokens, width]."""
     values = metric.function(Prediction(frame, streams))
     if not isinstance(values, Tensor) or values.shape != streams.shape[:2]:
-        raise InputError(f"the metric {metric.name} must return a tensor [runs, prompts], here {list(streams.shape[:2])}.")
+        raise InputError(
+            f"the metric {metric.name} must return a tensor [runs, prompts], here {list(streams.shape[:2])}."
+        )
     return values
 
 

@@ -30,7 +30,7 @@ class Prompts:
         self.chunk = lru_cache(maxsize=64)(self._chunk)
         self.where = lru_cache(maxsize=1024)(self._where)
         self.single = cache(self._single)
-        texts = list({self._body(row[column]) for row in task for column in prompt_columns(row)})
+        texts = list({self.body(row[column]) for row in task for column in prompt_columns(row)})
         tokenised = tokenizer(texts, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
         self._ids = dict(zip(texts, map(tuple, tokenised["input_ids"]), strict=True))
         self._offsets = dict(zip(texts, tokenised["offset_mapping"], strict=True))
@@ -39,13 +39,14 @@ class Prompts:
             with located(task.place(index)):
                 self.encoded.append(self._encode(row))
 
-    def _body(self, text: str) -> str:
+    def body(self, text: str) -> str:
+        """A prompt without a BOS typed before it or spaces after it."""
         return text.removeprefix(self.tokenizer.bos_token or "").rstrip(" ")
 
     def _encode(self, row: Row) -> Encoded:
-        bos = self.task.bos or not row["clean"].startswith(self._body(row["clean"]))
+        bos = self.task.bos or not row["clean"].startswith(self.body(row["clean"]))
         start = (self.tokenizer.bos_token_id,) * bos
-        prompts = {column: start + self._ids[self._body(row[column])] for column in self.columns}
+        prompts = {column: start + self._ids[self.body(row[column])] for column in self.columns}
         for column, ids in prompts.items():
             if len(ids) != len(prompts["clean"]):
                 raise InputError(self._misaligned(prompts["clean"], ids, column))
@@ -77,7 +78,7 @@ class Prompts:
         return tuple(anchored[len(anchor) :] if anchored[: len(anchor)] == anchor else alone)
 
     def _index(self, row: Row, name: str) -> int:
-        body, given = self._body(row["clean"]), row[f"@{name}"]
+        body, given = self.body(row["clean"]), row[f"@{name}"]
         if isinstance(given, Character):
             character = min(given.index - row["clean"].index(body), len(body) - 1)
             return max((i for i, (start, _) in enumerate(self._offsets[body]) if start <= character), default=0)
@@ -112,6 +113,11 @@ class Prompts:
         else:
             known = {"": int(encoded.bos), "BOS": 0, "END": encoded.length - 1, **dict(encoded.named)}
             if name not in known:
+                lacking = [index for index, other in enumerate(self.task) if f"@{name}" not in other]
+                if len(lacking) < len(self.task):
+                    raise InputError(
+                        f"{self.task.place(lacking[0])} has no @{name}, and a position must be in every row."
+                    )
                 choose("position", name, self.names)
             anchors = [known[name]]
         if not all(0 <= anchor + offset < encoded.length for anchor in anchors):

@@ -24,7 +24,9 @@ def check_spelling(frame: Frame) -> None:
         ours += float(next_token[list(own)].sum()) / len(frame.rows)
         theirs += float(next_token[list(other - own)].sum()) / len(frame.rows)
     if theirs > LIKELY and theirs > TIMES_LIKELIER * ours:
-        cure = 'join="" (--join ""), with no space typed before the answer' if others[0] != " " + texts[0] else 'join=" "'
+        cure = (
+            'join="" (--join ""), with no space typed before the answer' if others[0] != " " + texts[0] else 'join=" "'
+        )
         raise InputError(
             f"{prompts.task.name}: the model wants answers spelt like {others[0]!r} (probability {theirs:.2g}), not "
             f"like {texts[0]!r} ({ours:.2g}). Give the task {cure}."

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from weakref import WeakValueDictionary
 
 from hypotest.errors import InputError
 from hypotest.models.family import Family
@@ -15,7 +16,8 @@ from hypotest.record.fingerprint import files_digest, fingerprint
 if TYPE_CHECKING:
     from hypotest.engine.engine import Engine
 
-_latest: dict[tuple[Any, ...], ModelSource] = {}  # the last named model, so that a notebook loads it once
+_in_use: WeakValueDictionary[tuple[Any, ...], ModelSource] = WeakValueDictionary()
+_latest: list[ModelSource] = []  # holds on to the last named model, so that a notebook loads it once
 
 
 def open_model(
@@ -29,11 +31,9 @@ def open_model(
     files = sorted(Path(model).iterdir()) if Path(model).is_dir() else []
     stamps = [(file.resolve(), file.stat().st_mtime_ns, file.stat().st_size) for file in files]
     key = (os.fspath(model), id(tokenizer), device, *map(type, families.values()), *stamps)
-    if key not in _latest:
-        source = ModelSource(os.fspath(model), families, tokenizer, device)
-        _latest.clear()
-        _latest[key] = source
-    return _latest[key]
+    _latest[:] = [_in_use.get(key) or ModelSource(os.fspath(model), families, tokenizer, device)]
+    _in_use[key] = _latest[0]
+    return _latest[0]
 
 
 class ModelSource:

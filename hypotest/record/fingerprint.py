@@ -68,7 +68,8 @@ class _Digest:
         elif torch and isinstance(value, torch.dtype | torch.device):
             self._text(value)
         elif isinstance(value, os.PathLike):
-            self._text(os.fspath(value))
+            files = sorted(Path(value).iterdir()) if Path(value).is_dir() else [Path(value)]
+            self._text(os.fspath(value), files_digest([file for file in files if file.is_file()]))
         elif id(value) in self._seen:
             self._text("again", self._seen[id(value)][0])
         else:
@@ -104,7 +105,9 @@ class _Digest:
         file = getattr(module, "__file__", None) or ""
         self._text(getattr(value, "__qualname__", None))
         if isinstance(value, types.FunctionType):
-            self.add([value.__defaults__, value.__kwdefaults__, [cell.cell_contents for cell in value.__closure__ or ()]])
+            self.add(
+                [value.__defaults__, value.__kwdefaults__, [cell.cell_contents for cell in value.__closure__ or ()]]
+            )
         if package and (package.__name__ in sys.stdlib_module_names or hasattr(package, "__path__")):
             name, version = package.__name__, getattr(package, "__version__", None)
             if name in sys.stdlib_module_names or (version and file.startswith(_INSTALLED)):

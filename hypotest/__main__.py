@@ -1,0 +1,5 @@
+"""python -m hypotest"""
+
+from hypotest.cli import main
+
+main()

@@ -1,0 +1,33 @@
+"""hypotest check"""
+
+from hypotest.cli import options, targets
+from hypotest.cli.options import ExitCode
+
+
+def check(
+    paths: targets.Paths = None,
+    example: targets.Examples = None,
+    keywords: targets.Keywords = "",
+    model: options.Model = None,
+    plugins: options.Plugins = None,
+    prompts: options.Prompts = None,
+    task: options.TaskName = None,
+    top: targets.Top = None,
+    join: options.Join = " ",
+    bos: options.Bos = True,
+    metric: options.MetricName = None,
+) -> ExitCode:
+    """Validate hypotheses, and show their tokens, positions and plans. No weights are loaded."""
+    given = options.task_of(prompts, task, join, bos, metric) if prompts or task else None
+    hypotheses = targets.hypotheses_of(paths, example, keywords, given, top, plugins or [])
+
+    from hypotest.plan.view import plan_view
+    from hypotest.report.terminal import console
+    from hypotest.runner.session import Session
+
+    session, crashed = Session(model=model, plugins=plugins or ()), False
+    for name, hypothesis in hypotheses.items():
+        plan = session.plan(name, hypothesis)
+        crashed |= bool(plan.crashes)
+        console().print(plan_view(plan))
+    return ExitCode.INTERNAL_ERROR if crashed else ExitCode.OK

@@ -1,0 +1,63 @@
+"""What `run` and `check` are pointed at: hypothesis files, folders, bundled examples and circuit files."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from hypotest.cli.options import Exit, ExitCode, complain
+from hypotest.errors import InputError, choose
+
+if TYPE_CHECKING:
+    from hypotest.hypothesis.hypothesis import Hypothesis
+    from hypotest.tasks.task import Task
+
+Paths = Annotated[
+    list[str] | None, Argument(metavar="PATH[::NAME]...", help="Hypothesis files, folders or circuit files.")
+]
+Examples = Annotated[list[str] | None, Option("--example", metavar="NAME", help="A bundled file, such as ioi, or all.")]
+Keywords = Annotated[str, Option("-k", metavar="EXPR", help="Keep the hypotheses whose names match, as in pytest.")]
+Top = Annotated[int | None, Option(metavar="N", help="For a circuit file: keep the N edges of largest absolute score.")]
+
+
+def hypotheses_of(
+    paths: list[str] | None,
+    names: list[str] | None,
+    keywords: str,
+    task: Task | None,
+    top: int | None,
+    plugins: list[str],
+) -> dict[str, Hypothesis]:
+    from hypotest.runner.collect import collect, examples
+
+    targets = list(paths or [])
+    for name in names or []:
+        stem, mark, wanted = name.replace("-", "_").partition("::")
+        choose("example", stem, [*examples(), "all"])
+        targets += [f"{path}{mark}{wanted}" for example, path in examples().items() if stem in (example, "all")]
+    if not targets:
+        raise InputError("name a hypothesis file or folder, or try --example ioi.")
+    circuits = [Path(target) for target in targets if Path(target).is_file() and not target.endswith(".py")]
+    if not circuits and (task is not None or top is not None):
+        raise InputError("--prompts, --task and --top go with a circuit file. A hypothesis file names its own task.")
+    found = collect([target for target in targets if Path(target) not in circuits], keywords)
+    for path in circuits:
+        found[path.stem if path.stem not in found else str(path)] = _from_circuit(path, task, top, plugins)
+    if not found:
+        complain("No hypotheses were collected. Each must be a module-level ht.Hypothesis.")
+        raise Exit(ExitCode.NOTHING_COLLECTED)
+    return found
+
+
+def _from_circuit(path: Path, task: Task | None, top: int | None, plugins: list[str]) -> Hypothesis:
+    from hypotest.circuits.files import read_circuit
+    from hypotest.hypothesis.hypothesis import Hypothesis
+
+    graph = read_circuit(path, top, plugins)
+    if task is None:
+        raise InputError(f"{path} is a circuit, so it needs prompts: add --prompts FILE or --task NAME.")
+    statement = f"The edges in {path.name} do the task, and its nodes are needed for it."
+    hypothesis = Hypothesis(statement, task=task, graph=graph, claims=["edges_sufficient", "necessary"])
+    return hypothesis.replace(place=str(path))

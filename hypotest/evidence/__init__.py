@@ -1,0 +1,1 @@
+"""Evidence: the measurements that a plan asks for, taken once and stored."""

@@ -1,0 +1,107 @@
+"""Units of measurement. Each depends on the plan and on its own numbers alone, never on what ran before it."""
+
+import traceback
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hypotest.errors import InputError, located
+from hypotest.lab.lab import Lab
+from hypotest.lab.metrics import Metric, correct
+from hypotest.plan.checks import Check
+from hypotest.plan.plan import Plan
+
+CONTROLS_PER_UNIT = 8
+Values = dict[str, Any]  # plain JSON data; {"crash": traceback} if the experiment raised
+
+
+class Unit(NamedTuple):
+    """`check` and `control` are indices into the plan; `step` counts batches of prompts, or of controls."""
+
+    kind: str
+    check: int = -1
+    step: int = 0
+    control: int = 0
+
+
+def measure(plan: Plan, unit: Unit) -> Values:
+    if unit.check < 0:
+        with located(f"{plan.hypothesis.place}, {plan.name}"):
+            return _gap(plan.lab.calibration if unit.kind == "scale" else plan.batch(unit.step), unit)
+    experiment, check = plan.checks[unit.check]
+    try:
+        with located(f"{plan.hypothesis.place}, {plan.name}, {experiment}"):
+            return _KINDS[unit.kind](plan, check, unit)
+    except InputError:
+        raise
+    except (Exception, SystemExit):
+        return {"crash": traceback.format_exc()}
+
+
+def _gap(lab: Lab, unit: Unit) -> Values:
+    values: Values = {"clean": [], "corrupt": [], "correct": []}
+    for part in lab.chunks():
+        values["clean"] += part.run().tolist()
+        values["corrupt"] += part.run(on="corrupt").tolist()
+        if unit.kind == "gap":
+            values["correct"] += part.run(metric=Metric("correct", correct)).tolist()
+    return values
+
+
+def _shaped(values: Any, shape: tuple[int, ...], what: str) -> list[Any]:
+    array = np.asarray(values, dtype=float)
+    if array.shape != shape:
+        raise TypeError(f"{what} must return an array of shape {shape}, not {array.shape}")
+    return array.tolist()
+
+
+def _measured(check: Check, lab: Lab, candidates: list[Any]) -> list[list[float]]:
+    return _shaped(check.measure(lab, candidates), (len(candidates), len(lab)), "measure(lab, candidates)")
+
+
+def _gaps(check: Check, lab: Lab) -> list[float]:
+    return _shaped(check.gap(lab) if check.gap else lab.run() - lab.run(on="corrupt"), (len(lab),), "gap(lab)")
+
+
+def _scale(plan: Plan, check: Check, unit: Unit) -> Values:
+    return {"gaps": _gaps(check, plan.lab.calibration)}
+
+
+def _effects(plan: Plan, check: Check, unit: Unit) -> Values:
+    lab = plan.batch(unit.step)
+    return {"effects": _measured(check, lab, [check.candidate])[0], "gaps": _gaps(check, lab)}
+
+
+def _notes(plan: Plan, check: Check, unit: Unit) -> Values:
+    assert check.notes is not None
+    notes = check.notes(plan.batch(0))
+    facts = {str(name): value.item() if hasattr(value, "item") else value for name, value in notes.facts.items()}  # type: ignore[union-attr]
+    facts = {name: value if isinstance(value, float | int | None) else str(value) for name, value in facts.items()}
+    return {"facts": facts, "curve": notes.curve and notes.curve.model_dump(), "withhold": notes.withhold}
+
+
+def _controls(plan: Plan, check: Check, unit: Unit) -> Values:
+    lab, controls = plan.batch(0), check.all_controls[unit.control]
+    pool = controls.pool(lab) if controls.pool else None
+    if pool is None:
+        rng = lab.random(plan.checks[unit.check][0], check.claim, check.subject, controls.name, unit.step)
+        candidates = [controls.draw(lab, rng) for _ in range(CONTROLS_PER_UNIT)]
+    else:
+        candidates = list(pool[unit.step * CONTROLS_PER_UNIT :][:CONTROLS_PER_UNIT])
+    means = np.mean(_measured(check, lab, candidates), axis=1).tolist() if candidates else []
+    return {"means": means, "pool": None if pool is None else len(pool)}
+
+
+def _mend(plan: Plan, check: Check, unit: Unit) -> Values:
+    assert check.mend is not None
+    return {"suggestions": [str(line) for line in check.mend(plan.lab.calibration)]}
+
+
+_KINDS: dict[str, Callable[[Plan, Check, Unit], Values]] = {
+    "scale": _scale,
+    "effects": _effects,
+    "notes": _notes,
+    "controls": _controls,
+    "mend": _mend,
+}

@@ -1,0 +1,110 @@
+"""A hypothesis: a statement, the graph that makes it exact, and the claims to test."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+from collections.abc import Iterable, Mapping
+from numbers import Integral, Real
+from typing import TYPE_CHECKING, Any
+
+import networkx as nx
+
+from hypotest.errors import InputError, choose, located
+from hypotest.hypothesis.architecture import Architecture
+from hypotest.hypothesis.circuit import Circuit
+from hypotest.hypothesis.graph import circuit_of
+from hypotest.record.schema import Verdict
+from hypotest.tasks.task import Task
+
+if TYPE_CHECKING:
+    from hypotest.plan.checks import Experiment
+
+
+class Hypothesis:
+    """The graph is read once, here. What needs the model's shape or its tokens is checked when the plan is made.
+
+    `found_on` holds the rows on which the hypothesis was found, which are never tested: a task, rows, clean prompts
+    or row numbers. `circuit` is the graph in checked form; in the copy that experiments get, it has been fitted to
+    `architecture`.
+    """
+
+    architecture: Architecture
+
+    def __init__(
+        self,
+        statement: str,
+        *,
+        model: Any = "openai-community/gpt2",
+        task: Task,
+        graph: nx.DiGraph,
+        claims: Iterable[str] | None = None,
+        experiments: Iterable[Experiment] = (),
+        expect: str = "survived",
+        metric: Any = None,
+        alpha: float = 0.05,
+        seed: int = 0,
+        found_on: Iterable[Any] = (),
+        max_prompts: int = 1024,
+        tokenizer: Any = None,
+    ) -> None:
+        caller = inspect.stack(context=0)[1]
+        self.place = f"{caller.filename}:{caller.lineno}"
+        self.statement, self.model, self.task, self.tokenizer = statement, model, task, tokenizer
+        self.metric, self.alpha, self.seed, self.max_prompts = metric, alpha, seed, max_prompts
+        self.experiments = list(experiments) if isinstance(experiments, Iterable) else [experiments]
+        with located(self.place):
+            self._check_settings()
+            choose("verdict to expect", str(expect).lower(), [verdict.value for verdict in Verdict])
+            self.expect = Verdict(expect.lower())
+            self.circuit = circuit_of(graph)
+            self.graph = nx.freeze(graph.copy())
+            if all(node.role in ("input", "logits") for node in self.circuit.nodes) and not self.circuit.edges:
+                raise InputError("the graph has no component to test.")
+            listed = default_claims(self.circuit) if claims is None else [claims] if isinstance(claims, str) else claims
+            self.claims = list(dict.fromkeys(listed))
+            if not self.claims:
+                raise InputError("claims is empty, so there is nothing to test. Leave it out for the default.")
+            self.found_on = {self._clean_prompt(row) for row in ([found_on] if isinstance(found_on, str) else found_on)}
+
+    def _check_settings(self) -> None:
+        if not isinstance(self.statement, str):
+            raise InputError("the first argument is the hypothesis in words.")
+        if not isinstance(self.task, Task):
+            raise InputError(
+                f"task must be an ht.Task, such as ht.Task(rows) or ht.tasks.ioi(), not {self.task!r:.60}."
+            )
+        if not isinstance(self.alpha, Real) or not 0 < self.alpha <= 0.5:
+            raise InputError(f"alpha is an error rate above 0 and up to 0.5, such as 0.05, not {self.alpha!r}.")
+        for name, least in (("seed", 0), ("max_prompts", 1)):
+            if not isinstance(value := getattr(self, name), Integral) or int(value) < least:
+                raise InputError(f"{name} is a whole number from {least}, not {value!r}.")
+
+    def _clean_prompt(self, row: Any) -> str:
+        if isinstance(row, Integral) and 0 <= int(row) < len(rows := self.task.take(int(row) + 1).rows):
+            row = rows[int(row)]
+        prompt = row.get("clean") if isinstance(row, Mapping) else row
+        if not isinstance(prompt, str):
+            raise InputError(f"found_on holds rows, clean prompts or the task's row numbers, and {row!r:.60} is none.")
+        return prompt
+
+    def replace(self, **changes: Any) -> Hypothesis:
+        """A copy with some settings changed."""
+        changed = copy.copy(self)
+        vars(changed).update(changes)
+        changed._check_settings()
+        return changed
+
+    def __repr__(self) -> str:
+        return f"<Hypothesis {self.statement!r}: {', '.join(self.claims)}>"
+
+
+def default_claims(circuit: Circuit) -> list[str]:
+    """Together they say "this is the circuit". The stream cannot be isolated, so resid nodes get fewer."""
+    claims = ["contributes"] if any(node.role not in ("input", "logits") for node in circuit.nodes) else []
+    isolable = all(site.kind != "resid" for site in circuit.sites())
+    if circuit.parts:
+        claims += ["necessary", "sufficient", "minimal"] if isolable else ["necessary"]
+    if circuit.edges and not (circuit.with_role("direction") or circuit.with_role("features")):
+        claims += ["wired", "scrubbed"] if circuit.complete and isolable else ["wired"]
+    return claims

@@ -1,0 +1,59 @@
+"""Direct logit attribution: what each component writes towards the answer, with the final norm's scale held fixed."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hypotest.engine.program import LOGITS, Point
+from hypotest.errors import InputError
+from hypotest.instruments import layout
+from hypotest.instruments.effects import distinct, mean_interval, mean_note
+from hypotest.instruments.norm import Norm
+from hypotest.instruments.readout import Readout
+from hypotest.lab.frame import Frame
+from hypotest.lab.lab import Lab
+from hypotest.lab.prediction import Prediction
+
+
+def attribute_logits(lab: Lab, *, on: str = "clean") -> Readout:
+    """Split the logit difference at END among the input, the heads, the MLPs and the biases. The parts sum to it."""
+    for row in lab.rows.tolist():
+        encoded = lab.prompts.encoded[row]
+        if encoded.branches or not encoded.foils:
+            lack = "an answer or foil has several tokens" if encoded.branches else "there is no foil"
+            raise InputError(f"{lab.task.place(row)}: {lack}, so there is no single logit difference to split.")
+    lab = distinct(lab)
+    parts = np.concatenate([_parts(frame).cpu().double().numpy() for frame in lab.frames(on)], axis=1)
+    names = ["input", *map(str, layout.by_head(lab, mlps=True).sites), "biases"]
+    notes = [f"The parts sum to the logit difference, {parts.sum(0).mean():.3f}.", mean_note(len(lab))]
+    title, values = f"Direct logit attribution ({on} prompts)", parts.mean(1)
+    return Readout(
+        title, "logit difference", {"part": names}, np.array(names), values, mean_interval(parts), notes=notes
+    )
+
+
+@torch.no_grad()
+def _parts(frame: Frame) -> Tensor:
+    """[parts, rows]. The biases are those of the attention outputs, the final norm and the unembedding."""
+    network, run = frame.engine.network, frame.activations(frame.on)
+    norm = Norm(network.final_norm, frame.architecture.width)
+
+    def at_end(point: Point) -> Tensor:
+        return frame.at_position(run[point], "END")
+
+    def difference(normed: Tensor) -> Tensor:
+        return Prediction(frame, normed[:, :, None]).logit_difference
+
+    final = at_end(LOGITS)
+    constant = difference(torch.zeros_like(final)[None])
+
+    def written(outputs: Tensor) -> Tensor:
+        return difference(norm.centred(outputs) * norm.gain / norm.scale(final)) - constant
+
+    parts, biases = [written(at_end(Point("stream"))[None])], difference(norm.bias.expand(1, *final.shape))
+    for index in range(frame.architecture.layers):
+        layer = network.layer(index)
+        parts.append(written(at_end(Point("heads", index)).transpose(0, 1) @ layer.outputs))
+        parts.append(written(at_end(Point("mlp", index))[None]))
+        biases = biases + written(layer.project.bias[None, None])
+    return torch.cat([*parts, biases])

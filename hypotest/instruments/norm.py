@@ -1,0 +1,41 @@
+"""A LayerNorm or an RMSNorm, taken apart: centre, divide by a scale, apply a gain, add a bias."""
+
+import torch
+from torch import Tensor, nn
+
+LARGE = 1e4  # an input of this size makes the norm's epsilon negligible
+
+
+class Norm:
+    """The parts are read from what the module does, as families store their gains in different forms."""
+
+    def __init__(self, module: nn.Module, width: int) -> None:
+        ones = next(module.parameters()).new_ones(width)
+        signs = 1 - 2 * (ones.cumsum(0) % 2)
+        self.bias: Tensor = module(0 * ones)
+        self.gain: Tensor = (module(LARGE * signs) - self.bias) * signs
+        self._centres = torch.allclose(module(ones), self.bias, atol=1e-3)
+        self._epsilon = getattr(module, "eps", None) or getattr(module, "variance_epsilon", 0.0)
+
+    def centred(self, x: Tensor) -> Tensor:
+        """Less its mean, if this norm takes the mean away."""
+        return x - x.mean(-1, keepdim=True) if self._centres else x
+
+    def scale(self, stream: Tensor) -> Tensor:
+        """[..., 1]."""
+        return (self.centred(stream).square().mean(-1, keepdim=True) + self._epsilon).sqrt()
+
+    def folded(self, weight: Tensor) -> Tensor:
+        """A reader's weight [..., width] with the gain and the centring in it, which leaves only the scale."""
+        return self.centred(weight * self.gain)
+
+    def pull_back(self, gradients: Tensor, stream: Tensor) -> None:
+        """Turn gradients [readers, tokens, width] at the output into those at the input `stream`, in place.
+
+        They are right for centred changes of the stream, which are cheaper to centre than the gradients.
+        """
+        scale = self.scale(stream)
+        unit = self.centred(stream) / scale
+        gradients *= self.gain / scale
+        along = (unit[:, None] @ gradients.permute(1, 2, 0)).permute(2, 0, 1)
+        gradients.addcmul_(along, unit, value=-1 / unit.shape[-1])

@@ -1,0 +1,92 @@
+"""A tuned lens's translators, and their files in the tuned-lens library's format: config.json and params.pt."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from hypotest.errors import InputError, located
+from hypotest.input_files import json_values, read_text, reading
+from hypotest.lab.lab import Lab
+
+CONFIG, PARAMETERS, KIND = "config.json", "params.pt", "linear_tuned_lens"
+
+
+@dataclass(frozen=True)
+class Translators:
+    """For each block, a weight [width, width] and a bias [width]. With none, this is the logit lens."""
+
+    layers: list[tuple[Tensor, Tensor]]
+
+    def apply(self, layer: int, stream: Tensor) -> Tensor:
+        """The stream that enters the block, moved towards the final one. The final stream stays as it is."""
+        if layer >= len(self.layers):
+            return stream
+        return stream + functional.linear(stream, *(tensor.to(stream) for tensor in self.layers[layer]))
+
+    @classmethod
+    def read(cls, folder: str | PathLike[str], lab: Lab) -> Translators:
+        width, layers = lab.architecture.width, lab.architecture.layers
+        config, path = _config(Path(folder) / CONFIG), Path(folder) / PARAMETERS
+        if (sizes := (config.get("num_hidden_layers"), config.get("d_model"))) != (layers, width):
+            raise InputError(
+                f"{folder} is not a tuned lens for {lab.model.name}, which has {layers} layers of width {width}: its "
+                f"{CONFIG} gives num_hidden_layers {sizes[0]} and d_model {sizes[1]}."
+            )
+        state = _state(path)
+        if not config.get("bias", True):
+            state |= {f"{layer}.bias": torch.zeros(width) for layer in range(layers)}
+
+        def tensor(key: str, *shape: int) -> Tensor:
+            found = state.get(key)
+            if not isinstance(found, Tensor) or found.shape != shape or not found.isfinite().all():
+                raise InputError(f"{path}: {key} must be a tensor {list(shape)} of finite numbers.")
+            return found.detach().float()
+
+        return cls([(tensor(f"{i}.weight", width, width), tensor(f"{i}.bias", width)) for i in range(layers)])
+
+    def write(self, folder: Path, lab: Lab) -> None:
+        config = {
+            "base_model_name_or_path": lab.model.name,
+            "d_model": lab.architecture.width,
+            "num_hidden_layers": len(self.layers),
+            "bias": True,
+            "base_model_revision": lab.model.revision,
+            "unembed_hash": None,
+            "lens_type": KIND,
+        }
+        state: dict[str, Tensor] = {}
+        for index, (weight, bias) in enumerate(self.layers):
+            state |= {f"{index}.weight": weight.detach().cpu(), f"{index}.bias": bias.detach().cpu()}
+        torch.save(state, folder / PARAMETERS)
+        (folder / CONFIG).write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
+
+
+def _config(path: Path) -> dict[str, Any]:
+    with reading(path, megabytes=1):
+        text = read_text(path)
+    with located(str(path)):
+        config = next(json_values(text), (0, None))[1]
+        if not isinstance(config, dict) or config.get("lens_type", KIND) != KIND:
+            raise InputError(f"a tuned lens's configuration is a JSON object whose lens_type is {KIND}.")
+    return config
+
+
+def _state(path: Path) -> dict[str, Any]:
+    with reading(path, megabytes=50_000), path.open("rb") as file:
+        try:
+            state = torch.load(file, map_location="cpu", weights_only=True)
+        except Exception as error:  # a damaged file can make the loader raise almost anything
+            raise InputError(
+                f"{path} is damaged, or holds objects other than tensors, which are never loaded."
+            ) from error
+    if not isinstance(state, dict):
+        raise InputError(f"{path} must map names such as 0.weight to tensors, but holds a {type(state).__name__}.")
+    return state

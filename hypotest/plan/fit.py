@@ -1,0 +1,47 @@
+"""Checks a hypothesis's graph against the model's shape and the task's tokens."""
+
+from functools import cache
+
+from hypotest.engine.program import onwards
+from hypotest.errors import InputError, choose, located
+from hypotest.hypothesis.architecture import Architecture
+from hypotest.hypothesis.hypothesis import Hypothesis
+from hypotest.lab.lab import Lab
+
+
+def fitted(hypothesis: Hypothesis, architecture: Architecture) -> Hypothesis:
+    """The hypothesis as experiments see it."""
+    for name in ("layers", "heads"):
+        if (stated := hypothesis.graph.graph.get(name)) not in (None, actual := getattr(architecture, name)):
+            raise InputError(f"the circuit is of a model with {stated} {name}, and this model has {actual}.")
+    for node in hypothesis.circuit.nodes:
+        with located(f"node {node.name!r}"):
+            for column in node.depends_on or ():
+                choose("column in depends_on", column, hypothesis.task.variables)
+    return hypothesis.replace(architecture=architecture, circuit=hypothesis.circuit.fitted(architecture))
+
+
+def check_positions(hypothesis: Hypothesis, lab: Lab) -> None:
+    """Every position must exist in every row, and every edge must be able to carry something in some row."""
+    circuit, rows = hypothesis.circuit, tuple(lab.rows.tolist())
+    for node in circuit.nodes:
+        with located(f"node {node.name!r}"):
+            for site in node.sites:
+                lab.prompts.where(rows, site.at)
+
+    @cache
+    def meets(sent: str | None, received: str | None, attends: bool) -> bool:
+        where = lab.prompts.where(rows, sent)
+        return bool(((onwards(where) if attends else where) & lab.prompts.where(rows, received)).any())
+
+    for edge in circuit.edges:
+        pairs = [(s, r, "END" if r.kind == "logits" else r.at) for s, r in circuit.pairs(edge, lab.architecture)]
+        if any(meets(s.at, at, r.kind == "head" and edge.into != "q") for s, r, at in pairs):
+            continue
+        sender, _, at = pairs[0]
+        if not meets(sender.at, at, True):
+            raise InputError(f"edge {edge} goes back in position, from {sender.at} to {at}.")
+        raise InputError(
+            f"edge {edge} goes from position {sender.at} to {at}, but only a head's keys and values carry anything "
+            "between positions. Use into='k', 'v' or 'kv' on a head, or put both nodes at one position."
+        )

@@ -1,0 +1,96 @@
+"""Makes the plan for one hypothesis. No weights are loaded."""
+
+import traceback
+from dataclasses import dataclass
+
+from hypotest.errors import InputError, located, unknown
+from hypotest.hypothesis.circuit import Edge, Node
+from hypotest.hypothesis.hypothesis import Hypothesis
+from hypotest.lab.lab import Lab
+from hypotest.models.source import open_model
+from hypotest.plan.checks import Check, Experiment
+from hypotest.plan.fit import check_positions, fitted
+from hypotest.plan.split import Split, rows_wanted, split_rows
+from hypotest.registry import Registry
+
+BATCH = 32
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`checks` pairs each check with its experiment's name. `crashes` holds the traceback of each that failed to plan."""
+
+    name: str
+    hypothesis: Hypothesis
+    lab: Lab
+    split: Split
+    experiments: dict[str, Experiment]
+    checks: list[tuple[str, Check]]
+    crashes: dict[str, str]
+
+    @property
+    def prompts(self) -> int:
+        """How many prompts may be tested."""
+        return min(len(self.split.test), self.hypothesis.max_prompts)
+
+    @property
+    def batches(self) -> int:
+        return -(-self.prompts // BATCH)
+
+    def batch(self, number: int) -> Lab:
+        return self.lab.select(self.split.test[: self.prompts][number * BATCH :][:BATCH])
+
+    def about(self, check: Check) -> tuple[list[Node], list[Edge]]:
+        parts = check.about or [node for node in self.hypothesis.circuit.nodes if node.role not in ("input", "logits")]
+        return [part for part in parts if isinstance(part, Node)], [part for part in parts if isinstance(part, Edge)]
+
+
+def make_plan(
+    name: str, hypothesis: Hypothesis, registry: Registry, device: str | None = None, memory: float | None = None
+) -> Plan:
+    with located(f"{hypothesis.place}, {name}"):
+        model = open_model(hypothesis.model, registry.families(), hypothesis.tokenizer, device)
+        hypothesis = fitted(hypothesis, model.architecture)
+        experiments = _experiments(hypothesis, registry)
+        checks, crashes = _checks(hypothesis, experiments)
+        uses = {check.uses for _, check in checks if check.uses}
+        task = hypothesis.task.take(rows_wanted(hypothesis, uses))
+        lab = Lab(model, task, metric=hypothesis.metric, memory=memory, seed=hypothesis.seed, plugins=registry)
+        check_positions(hypothesis, lab)
+        split = split_rows(lab, hypothesis, uses)
+    used = {name: experiments[name] for name in [*(name for name, _ in checks), *crashes]}
+    return Plan(name, hypothesis, lab.split(split.calibration, split.reserve), split, used, checks, crashes)
+
+
+def _experiments(hypothesis: Hypothesis, registry: Registry) -> dict[str, Experiment]:
+    own: dict[str, Experiment] = {}
+    for experiment in hypothesis.experiments:
+        if not isinstance(experiment, Experiment) or not getattr(experiment, "name", None):
+            raise InputError(f"experiments holds named ht.Experiment objects, such as Ablation(), not {experiment!r}.")
+        if own.setdefault(experiment.name, experiment) is not experiment:
+            raise InputError(f"experiments holds {experiment.name} twice. Write two hypotheses, or use --vary.")
+    return registry.experiments() | own
+
+
+def _checks(
+    hypothesis: Hypothesis, experiments: dict[str, Experiment]
+) -> tuple[list[tuple[str, Check]], dict[str, str]]:
+    checks, crashes, known = [], {}, set[str]()
+    for name, experiment in experiments.items():
+        try:
+            planned = list(experiment.checks(hypothesis) or ())
+            if stray := [check for check in planned if not isinstance(check, Check)]:
+                raise TypeError(f"checks() must give ht.Check objects, not {stray[0]!r}")
+        except InputError:
+            raise
+        except (Exception, SystemExit):
+            crashes[name] = traceback.format_exc()
+            continue
+        known |= {*experiment.claims, *(check.claim for check in planned)}
+        checks += [(name, check) for check in planned if check.claim in hypothesis.claims]
+    for claim in hypothesis.claims if not crashes else ():
+        if claim not in known:
+            raise InputError(f"no installed experiment tests an {unknown('claim', claim, sorted(known))}")
+        if not any(check.claim == claim for _, check in checks):
+            raise InputError(f"no installed experiment can test the claim {claim!r} on this graph's nodes and edges.")
+    return sorted(checks, key=lambda planned: hypothesis.claims.index(planned[1].claim)), crashes

@@ -1,0 +1,77 @@
+"""A plan in the terminal."""
+
+import math
+
+from rich.console import RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from hypotest.plan.plan import Plan
+from hypotest.report.terminal import Section, table, text
+from hypotest.verdict.scope import scope_of
+from hypotest.verdict.thresholds import Threshold
+
+PROMPTS_TO_PASS, PROMPTS_TO_FAIL = 4, 6  # divided by a margin in gaps: about the fewest prompts that can decide it
+LISTED_ANSWERS = 5
+
+
+def plan_view(plan: Plan) -> RenderableType:
+    split = plan.split
+    rows = f"Rows: {split.distinct} distinct, {len(split.reserve)} set aside, up to {plan.prompts} to test."
+    body: list[RenderableType] = [text(plan.hypothesis.statement, "italic"), _tokens(plan), text(rows), *_size(plan)]
+    body += [_checks(plan), text(f"Scope: {scope_of(plan)}", "dim"), *(text(e, "red") for e in plan.crashes.values())]
+    return Section(text(plan.name, "bold"), body)
+
+
+def _tokens(plan: Plan) -> Table:
+    prompts, rows = plan.lab.prompts, table("", plan.lab.task.place(0))
+    encoded = prompts.encoded[0]
+
+    def tokens(ids: tuple[int, ...]) -> str:
+        return "|".join(repr(token)[1:-1] for token in prompts.decode(ids))
+
+    def position(name: str) -> str:
+        indices = prompts.indices(0, name)
+        found = (f"{index - encoded.bos} '{tokens(encoded.prompts['clean'][index:][:1])}'" for index in indices)
+        return f"{name} = {', '.join(found)}"
+
+    for column in ("clean", "corrupt"):
+        rows.add_row(column, text(tokens(encoded.prompts[column])))
+    for column, answers in (("answer", encoded.answers), ("foil", encoded.foils)):
+        more = f" and {len(answers) - LISTED_ANSWERS} more" * (len(answers) > LISTED_ANSWERS)
+        rows.add_row(column, text(", ".join(f"'{tokens(ids)}'" for ids in answers[:LISTED_ANSWERS]) + more))
+    used = [site.at for node in plan.hypothesis.circuit.nodes for site in node.sites if site.at]
+    rows.add_row(
+        "positions", text("; ".join(map(position, dict.fromkeys([*plan.lab.task.positions, "DIFF", "END", *used]))))
+    )
+    return rows
+
+
+def _size(plan: Plan) -> list[Text]:
+    """The margin that a check can hope for is half of its band; and no effect at all is its threshold away."""
+    if plan.split.too_few:
+        return [text("The task is too small for any verdict: a run shows measurements, and is INCONCLUSIVE.", "yellow")]
+    needs = [(PROMPTS_TO_PASS / 0.5, "pass a clear effect")]
+    for _, check in plan.checks:
+        if check.above is not None and check.below is not None:
+            needs.append((2 * PROMPTS_TO_PASS / (check.below - check.above), f"pass {check.claim!r}"))
+        elif margin := abs(check.above or check.below or 0):
+            needs.append((PROMPTS_TO_FAIL / margin, f"fail {check.claim!r} where there is no effect"))
+    return [
+        text(
+            f"The task is too small for its plan: it takes at least {math.ceil(count)} test prompts to {what}.",
+            "yellow",
+        )
+        for count, what in dict.fromkeys(needs)
+        if count > plan.prompts
+    ]
+
+
+def _checks(plan: Plan) -> Table:
+    rows = table("experiment", "claim", "subject", "must be")
+    for experiment, check in plan.checks:
+        needs = [str(Threshold(check.above, check.below, plan.hypothesis.alpha, 1))] if check.has_threshold else []
+        for controls in check.all_controls:
+            needs.append(f"no control, as {controls.missing}" if controls.missing else f"better than {controls.name}")
+        rows.add_row(*map(text, (experiment, check.claim, check.subject, "; ".join(needs))))
+    return rows

@@ -1,0 +1,1 @@
+"""Views of a record. None needs a model, or imports torch."""

@@ -1,0 +1,134 @@
+"""Results in the terminal. Users' text is never read as markup or as control codes."""
+
+import io
+import re
+from collections import Counter
+from dataclasses import dataclass
+
+from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.table import Table
+from rich.text import Text
+
+from hypotest.record.schema import CheckRecord, Outcome, Result, Verdict
+from hypotest.report.words import effect_of, interval_of, requirement_of
+
+COLOURS = {"survived": "green", "pass": "green", "falsified": "red", "fail": "red", "inconclusive": "yellow"}
+PIPED_WIDTH = 160
+
+
+def text(content: object, style: str = "") -> Text:
+    """Plain text, with control characters but for line breaks spelt out."""
+    controls = r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
+    return Text(re.sub(controls, lambda found: ascii(found[0])[1:-1], str(content)), style)
+
+
+def console(stderr: bool = False) -> Console:
+    made = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    if not made.is_terminal and not made.is_jupyter:
+        made.width = max(made.width, PIPED_WIDTH)
+    return made
+
+
+def progress_bars() -> Progress:
+    """Bars on standard error, if someone is there to see them."""
+    screen = console(stderr=True)
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
+    shown = screen.is_terminal or screen.is_jupyter
+    return Progress(*columns, console=screen, transient=True, redirect_stdout=False, disable=not shown)
+
+
+def table(*headers: str) -> Table:
+    """Headers that start with ">" are set to the right. Long cells wrap, and are never cut."""
+    made = Table(box=None, pad_edge=False, header_style="dim")
+    for header in headers:
+        right = header.startswith(">")
+        made.add_column(header.lstrip(">"), justify="right" if right else "left", overflow="fold", no_wrap=right)
+    return made
+
+
+@dataclass
+class Section:
+    """A title, then an indented body whose lines carry no trailing spaces."""
+
+    title: Text
+    body: list[RenderableType]
+
+    def __rich_console__(self, screen: Console, options: ConsoleOptions) -> RenderResult:
+        yield self.title
+        for segments in screen.render_lines(Group(*self.body), options.update_width(options.max_width - 2), pad=False):
+            line = Text.assemble("  ", *((segment.text, segment.style or "") for segment in segments))
+            line.rstrip()
+            yield line
+        yield Text()
+
+
+def result_view(result: Result) -> RenderableType:
+    title = text(result.verdict.upper(), f"bold {COLOURS[result.verdict]}") + text(f"  {result.name}", "bold")
+    if not result.as_expected:
+        title += text(f"  (expected {result.expected})", "bold red")
+    elif result.expected != Verdict.SURVIVED:
+        title += text("  (as expected)", "dim")
+    body: list[RenderableType] = [text(result.statement, "italic"), text(result.reason), _checks(result.checks)]
+    if result.gap.clean and result.gap.outcome != Outcome.PASS:
+        clean, corrupt = (sum(values) / len(values) for values in (result.gap.clean, result.gap.corrupt))
+        body.append(text(f"Measured {result.settings.metric}: clean {clean:.3f}, corrupt {corrupt:.3f}."))
+    body += [note for check in result.checks for note in _notes(check)]
+    if result.variations:
+        body.append(_variations(result))
+    body += [text(f"Scope: {result.scope}", "dim"), *(text(error, "red") for error in result.errors)]
+    return Section(title, body)
+
+
+def _checks(checks: list[CheckRecord]) -> Table:
+    rows = table("outcome", "claim", "subject", ">effect", ">interval", "must be", ">n")
+    for check in checks:
+        outcome = check.outcome if check.prompts or check.error else "skipped"
+        cells = (
+            check.claim,
+            check.subject,
+            effect_of(check),
+            interval_of(check),
+            requirement_of(check),
+            check.prompts or "",
+        )
+        rows.add_row(
+            text("open" if outcome == "inconclusive" else outcome, COLOURS.get(outcome, "dim")), *map(text, cells)
+        )
+    return rows
+
+
+def _notes(check: CheckRecord) -> list[Text]:
+    name, notes = f"{check.claim}, {check.subject}", []
+    facts = [
+        f"{fact} {value:.3g}" if isinstance(value, float) else f"{fact}: {value}" for fact, value in check.facts.items()
+    ]
+    if facts:
+        notes.append(text(f"{name}: {'; '.join(facts)}.", "dim"))
+    return notes + [
+        text(f"Suggestion, from calibration rows and untested: {line}", "cyan") for line in check.suggestions
+    ]
+
+
+def _variations(result: Result) -> Table:
+    rows = table("with", "verdict", "why")
+    for variation in result.variations:
+        same = variation.verdict == result.verdict
+        verdict = "not run" if variation.verdict is None else variation.verdict + " (flips)" * (not same)
+        cells = text(verdict, COLOURS.get(variation.verdict or "", "dim")), text("" if same else variation.reason)
+        rows.add_row(text(f"{variation.kind} {variation.value}"), *cells)
+    return rows
+
+
+def summary(results: list[Result]) -> Text:
+    counts = Counter(result.verdict for result in results)
+    line = ", ".join(f"{counts[verdict]} {verdict}" for verdict in Verdict if counts[verdict])
+    if unexpected := [result.name for result in results if not result.as_expected]:
+        return text(f"{line}; not as expected: {', '.join(unexpected)}", "bold red")
+    return text(f"{line}; all as expected", "bold green")
+
+
+def plain_text(result: Result) -> str:
+    buffer = io.StringIO()
+    Console(file=buffer, width=PIPED_WIDTH, color_system=None, force_jupyter=False).print(result_view(result))
+    return buffer.getvalue().rstrip()

@@ -1,0 +1,1 @@
+"""The runner: collects hypotheses, and takes each from plan to result."""

@@ -1,0 +1,87 @@
+"""Writes a plan and its outcomes down as a Result."""
+
+from hypotest.hypothesis.circuit import Node
+from hypotest.plan.checks import options_of
+from hypotest.plan.plan import Plan
+from hypotest.record import schema
+from hypotest.tasks.rows import alternatives
+from hypotest.verdict.scope import scope_of
+from hypotest.verdict.trial import verdict_of
+
+
+def result_of(plan: Plan, gap: schema.GapRecord, checks: list[schema.CheckRecord], family: int) -> schema.Result:
+    hypothesis, model = plan.hypothesis, plan.lab.model
+    verdict, reason = verdict_of(gap, checks)
+    return schema.Result(
+        name=plan.name,
+        statement=hypothesis.statement,
+        verdict=verdict,
+        expected=hypothesis.expect,
+        reason=reason,
+        scope=scope_of(plan, gap),
+        claims=hypothesis.claims,
+        checks=checks,
+        gap=gap,
+        nodes=[_node(node, model.architecture.layers) for node in hypothesis.circuit.nodes],
+        edges=[schema.EdgeRecord(**vars(edge)) for edge in hypothesis.circuit.edges],
+        model=schema.ModelRecord(
+            name=model.name,
+            revision=model.revision,
+            weights=model.weights,
+            layers=model.architecture.layers,
+            heads=model.architecture.heads,
+            device=model.device,
+        ),
+        task=_task(plan, max([len(gap.clean), *(check.prompts for check in checks)])),
+        settings=schema.Settings(
+            metric=plan.lab.metric.name,
+            alpha=hypothesis.alpha,
+            family=family,
+            seed=hypothesis.seed,
+            max_prompts=hypothesis.max_prompts,
+            experiments={name: options_of(experiment) for name, experiment in plan.experiments.items()},
+        ),
+    )
+
+
+def _node(node: Node, layers: int) -> schema.NodeRecord:
+    depths = [{"input": -1, "logits": layers}.get(site.kind, site.layer) for site in node.sites]
+    return schema.NodeRecord(
+        name=node.name,
+        role=node.role,
+        sites=list(map(str, node.sites)),
+        layers=(min(depths), max(depths)),
+        sign=node.sign,
+        redundant=node.redundant,
+        depends_on=None if node.depends_on is None else list(node.depends_on),
+        features=list(node.features),
+        clamp=node.clamp if node.features else None,
+    )
+
+
+def _task(plan: Plan, tested: int) -> schema.TaskRecord:
+    task, split = plan.lab.task, plan.split
+    prompts = [
+        schema.PromptRecord(
+            row=index,
+            clean=row["clean"],
+            corrupt=row["corrupt"],
+            answer=alternatives(row["answer"]),
+            foil=alternatives(row.get("foil")),
+            template=str(row["template"]) if "template" in row else None,
+        )
+        for index in split.test[:tested].tolist()
+        for row in [task.rows[index]]
+    ]
+    return schema.TaskRecord(
+        name=task.name,
+        bos=task.bos,
+        join=task.join,
+        corruption=task.corruption,
+        rows=split.distinct,
+        calibration_rows=split.calibration.tolist(),
+        reserve_rows=len(split.reserve),
+        test_rows=len(split.test),
+        found_on_rows=split.found_on,
+        prompts=prompts,
+    )

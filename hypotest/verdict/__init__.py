@@ -1,0 +1,1 @@
+"""The verdict engine. It owns all statistics; experiments only measure."""

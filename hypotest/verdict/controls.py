@@ -1,0 +1,69 @@
+"""The control test. Its null is "at least a tenth of the controls do as well as the candidate"."""
+
+import math
+from collections.abc import Sequence
+from functools import cache
+
+from hypotest.record.schema import Outcome
+
+NULL_SHARE = 0.1
+SPENDING = (0.7, 0.2, 0.09)  # the shares of alpha spent on passing with 0, 1 and 2 losses
+SMALLEST_POOL = 20  # in a pool that is measured whole, the candidate must be in the top twentieth
+TIE = 1e-5
+
+
+@cache
+def boundaries(alpha: float) -> tuple[int, ...]:
+    """For k = 0, 1, 2: the number of controls at which k losses pass. At alpha 0.05 they are 32, 56 and 78."""
+    found: list[int] = []
+    for losses, share in enumerate(SPENDING):
+        count = found[-1] if found else 0
+        chances = _undecided(found, count)
+        while chances[losses] > share * alpha or count in found:
+            count += 1
+            chances = _undecided(found, count)
+        found.append(count)
+    return tuple(found)
+
+
+def _undecided(passing: Sequence[int], count: int) -> list[float]:
+    """Under the null, the chance of each number of losses in `count` controls, without having passed before."""
+    chances = [1.0] + [0.0] * (len(SPENDING) - 1)
+    for drawn in range(1, count + 1):
+        chances = [
+            (1 - NULL_SHARE) * same + NULL_SHARE * fewer for same, fewer in zip(chances, [0, *chances], strict=False)
+        ]
+        if drawn in passing:
+            chances[passing.index(drawn)] = 0
+    return chances
+
+
+def losses_to(candidate: float, scores: Sequence[float]) -> list[bool]:
+    """Ties lose."""
+    return [score >= candidate - TIE for score in scores]
+
+
+def decide_sampled(lost: Sequence[bool], alpha: float, checks: int) -> tuple[Outcome | None, int]:
+    """The outcome, or None if more controls are needed, and how many controls it took."""
+    limits, losses = boundaries(alpha), 0
+    for count, loss in enumerate(lost, 1):
+        losses += loss
+        if losses < len(limits) and count == limits[losses]:
+            return Outcome.PASS, count
+        if losses * math.log(5) + (count - losses) * math.log(5 / 9) >= math.log(checks / alpha):
+            return Outcome.FAIL, count
+        if count == limits[-1]:
+            return Outcome.INCONCLUSIVE, count
+    return None, len(lost)
+
+
+def decide_exhaustive(lost: Sequence[bool], others: int) -> Outcome | None:
+    """With a whole pool there is no sampling error. The candidate is one of the pool, and ties with itself."""
+    if others + 1 < SMALLEST_POOL:
+        return Outcome.INCONCLUSIVE
+    share = (1 + sum(lost)) / (1 + others)
+    if share >= NULL_SHARE:
+        return Outcome.FAIL
+    if len(lost) < others:
+        return None
+    return Outcome.PASS if share <= 1 / SMALLEST_POOL else Outcome.INCONCLUSIVE

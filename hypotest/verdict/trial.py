@@ -1,0 +1,105 @@
+"""Takes a plan to a verdict: the gap, then the thresholds, then the controls."""
+
+from hypotest.evidence.evidence import Evidence
+from hypotest.evidence.units import Unit, Values
+from hypotest.record.schema import CheckRecord, GapRecord, Outcome, Verdict
+from hypotest.verdict.gap import check_gap
+from hypotest.verdict.sequential import Steps, Test
+
+NO_GAP = "measured on these prompts only, as the task's gap is not established"
+
+
+class Trial:
+    """Tests advance in step, so they share base runs. Unless `thorough`, all stop once one has failed."""
+
+    def __init__(self, evidence: Evidence, thorough: bool) -> None:
+        self.evidence, self.thorough, plan = evidence, thorough, evidence.plan
+        self.crashes = dict(plan.crashes)
+        self.tests: list[Test] = []
+        for index, (_, check) in enumerate(plan.checks):
+            self.tests += [Test(plan, index)] * check.has_threshold
+            self.tests += [
+                Test(plan, index, i) for i, controls in enumerate(check.all_controls) if not controls.missing
+            ]
+
+    def run(self) -> tuple[GapRecord, list[CheckRecord]]:
+        gap, count = check_gap(self.evidence), len(self.tests)
+        withhold = None if gap.outcome == Outcome.PASS else NO_GAP
+        thresholds = [test for test in self.tests if test.control is None]
+        self._advance([(t, t.against_threshold(count, gap.calibration, withhold)) for t in thresholds], "thresholds")
+        controls = [test for test in self.tests if test.control is not None]
+        if withhold or self._stopped:
+            for test in controls:
+                test.record.reason = "skipped, as " + ("the gap is not established" if withhold else "a check failed")
+        else:
+            self._advance([(test, test.against_controls(count)) for test in controls], "controls")
+        self._mend()
+        unplanned = [CheckRecord(experiment=name, claim="", subject="its plan") for name in self.evidence.plan.crashes]
+        records = [test.record for test in self.tests] + unplanned
+        for record in records:
+            if record.experiment in self.crashes:
+                record.outcome, record.error = Outcome.INCONCLUSIVE, self.crashes[record.experiment]
+                record.reason = f"the experiment crashed: {record.error.strip().splitlines()[-1]}"
+        return gap, records
+
+    def _failed(self) -> list[Test]:
+        return [t for t in self.tests if t.record.outcome == Outcome.FAIL and t.record.experiment not in self.crashes]
+
+    @property
+    def _stopped(self) -> bool:
+        return not self.thorough and bool(self._failed())
+
+    def _advance(self, running: list[tuple[Test, Steps]], label: str) -> None:
+        """Serve the earliest step that any test waits for, until all have ended."""
+        waiting = [(test, steps, unit) for test, steps in running if (unit := next(steps, None))]
+        while waiting := [entry for entry in waiting if entry[0].record.experiment not in self.crashes]:
+            first = min(_order(unit) for _, _, unit in waiting)
+            now = [entry for entry in waiting if _order(entry[2]) == first]
+            if self._stopped and first[0] > 0:
+                for test, _, _ in waiting:
+                    test.record.reason = f"stopped early, as a check failed: {test.record.reason}"
+                return
+            waiting = [entry for entry in waiting if _order(entry[2]) != first]
+            measured = self.evidence.get([unit for _, _, unit in now], f"{label}, step {first[0] + 1}")
+            for (test, steps, _), values in zip(now, measured, strict=True):
+                if unit := self._send(test, steps, values):
+                    waiting.append((test, steps, unit))
+
+    def _send(self, test: Test, steps: Steps, values: Values) -> Unit | None:
+        if "crash" in values:
+            self.crashes.setdefault(test.record.experiment, values["crash"])
+            return None
+        try:
+            return steps.send(values)
+        except StopIteration:
+            return None
+
+    def _mend(self) -> None:
+        """Suggestions never bear on an outcome, even when making them crashes."""
+        failed = [test for test in self._failed() if test.control is None and test.check.mend]
+        measured = self.evidence.get([Unit("mend", test.index) for test in failed], "suggestions")
+        for test, values in zip(failed, measured, strict=True):
+            test.record.suggestions, test.record.error = values.get("suggestions", []), values.get("crash")
+
+
+def _order(unit: Unit) -> tuple[int, int]:
+    return unit.step, ["scale", "notes", "effects", "controls"].index(unit.kind)
+
+
+def verdict_of(gap: GapRecord, checks: list[CheckRecord]) -> tuple[Verdict, str]:
+    """The verdict, and one sentence of why. Nothing survives by default: every check must pass, and one must exist."""
+    if gap.outcome != Outcome.PASS:
+        return Verdict.INCONCLUSIVE, gap.reason
+    if not checks:
+        return Verdict.INCONCLUSIVE, "No check could be planned, so nothing was tested."
+    for outcome, verdict, verb in (
+        (Outcome.FAIL, Verdict.FALSIFIED, "failed"),
+        (Outcome.INCONCLUSIVE, Verdict.INCONCLUSIVE, "stayed open"),
+    ):
+        if found := sorted((check for check in checks if check.outcome == outcome), key=lambda check: not check.error):
+            first, more = found[0], f" ({len(found)} checks {verb})" * (len(found) > 1)
+            what = f"The claim {first.claim!r}" if first.claim else f"The experiment {first.experiment}"
+            return verdict, f"{what} {verb} for {first.subject}: {first.reason}{more}."
+    controls = sum(check.controls is not None for check in checks)
+    counted = "Its one check passed" if len(checks) == 1 else f"All {len(checks)} checks passed"
+    return Verdict.SURVIVED, f"{counted}, {controls or 'none'} against controls."

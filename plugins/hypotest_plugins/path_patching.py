@@ -1,0 +1,84 @@
+"""Path patching: does each edge carry effect, and do the edges do the job alone?"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+import hypotest as ht
+from hypotest_plugins.vacuous import unless_vacuous
+
+
+@dataclass(frozen=True)
+class PathPatching(ht.Experiment):
+    """Noising each edge must cost over `wired` of the gap; the edges alone must recover a share within `band`."""
+
+    name = "path_patching"
+    claims = ("wired", "edges_sufficient")
+
+    wired: float = 0.05
+    band: tuple[float, float] = (0.7, 1.3)
+
+    def checks(self, hypothesis: ht.Hypothesis) -> Iterator[ht.Check]:
+        circuit = hypothesis.circuit
+        if not circuit.edges or set(self.claims).isdisjoint(hypothesis.claims):
+            return
+        for edge in circuit.edges:
+            if {circuit[edge.sender].role, circuit[edge.receiver].role} & {"direction", "features"}:
+                raise ht.InputError(f"edge {edge}: path patching cannot follow a direction or an SAE feature.")
+        controls = ht.matched_controls(circuit, hypothesis.architecture)
+        if "wired" in hypothesis.claims:
+            yield from self._edges(circuit)
+            yield ht.Check("wired", "the weakest edge", weakest_edge, circuit, controls=controls, about=circuit.edges)
+        if "edges_sufficient" in hypothesis.claims:
+            if not circuit.complete:
+                raise ht.InputError("the claim 'edges_sufficient' needs a path of edges from input to logits.")
+            yield ht.Check(
+                "edges_sufficient",
+                "all edges",
+                recovered,
+                circuit,
+                above=self.band[0],
+                below=self.band[1],
+                controls=controls,
+                about=circuit.edges,
+            )
+
+    def _edges(self, circuit: ht.Circuit) -> Iterator[ht.Check]:
+        parallel = Counter(map(str, circuit.edges))
+        for edge in circuit.edges:
+            direct = circuit[edge.sender].role == "part" and circuit[edge.receiver].role == "logits"
+            yield ht.Check(
+                "wired",
+                f"{edge} ({edge.into})" if parallel[str(edge)] > 1 else str(edge),
+                partial(edge_effect, edge=edge),
+                circuit,
+                above=self.wired if edge.sign > 0 else None,
+                below=-self.wired if edge.sign < 0 else None,
+                notes=unless_vacuous(circuit[edge.sender].sites) if direct else None,
+                about=[edge],
+            )
+
+
+def edge_effect(lab: ht.Lab, circuits: Sequence[ht.Circuit], edge: ht.Edge) -> np.ndarray:
+    paths = [ht.PatchPath(c[edge.sender].sites, c[edge.receiver].sites, edge.into, c.mlps_given) for c in circuits]
+    return lab.run() - lab.run_many(paths)
+
+
+def weakest_edge(lab: ht.Lab, circuits: Sequence[ht.Circuit]) -> np.ndarray:
+    """For each circuit, the signed effects of the edge whose mean is lowest."""
+    effects = np.array([edge.sign * edge_effect(lab, circuits, edge) for edge in circuits[0].edges])
+    return effects[effects.mean(axis=2).argmin(axis=0), np.arange(len(circuits))]
+
+
+def recovered(lab: ht.Lab, circuits: Sequence[ht.Circuit]) -> np.ndarray:
+    return lab.run_many([ht.Isolate(circuit, level="edges") for circuit in circuits]) - lab.run(on="corrupt")
+
+
+@ht.hookimpl
+def hypotest_experiments() -> list[ht.Experiment]:
+    return [PathPatching()]

@@ -1,0 +1,7 @@
+import pytest
+
+
+@pytest.fixture(autouse=True)
+def own_store(tmp_path, monkeypatch):
+    """Records and stored measurements go to a folder of each test's own."""
+    monkeypatch.setenv("HYPOTEST_DIR", str(tmp_path / ".hypotest"))

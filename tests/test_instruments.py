@@ -1,0 +1,142 @@
+"""Sweeps, logit attribution and attention on each family, and what they find in GPT-2 small."""
+
+import numpy as np
+import pytest
+import torch
+from scipy import stats
+
+import hypotest as ht
+import tiny
+from hypotest import instruments
+from hypotest.instruments.effects import mean_interval, ratio_interval
+from plain import Plain
+
+families = pytest.mark.parametrize("family", tiny.FAMILIES)
+
+
+def oracle(family, lab):
+    return Plain(tiny.model(family), tiny.TOKENIZER, lab.task)
+
+
+@families
+def test_sweeps_are_ratios_of_means_of_plain_patches(family):
+    lab = tiny.lab(family, rows=3, memory=2e-4)
+    plain = oracle(family, lab)
+    clean, corrupt = plain.run().mean(), plain.run(on="corrupt").mean()
+    for readout, name in [
+        (instruments.patch_heads(lab, "A+1"), "a1.h2@A+1"),
+        (instruments.patch_mlps(lab), "m1"),
+        (instruments.patch_by_position(lab, ["a0", "m2"]), "a0.h3@DIFF"),
+        (instruments.patch_stream(lab), "resid2@B"),
+    ]:
+        recovered = plain.run([ht.Patch(name, "clean")], "corrupt").mean() - corrupt
+        assert readout[name] == pytest.approx(float(recovered / (clean - corrupt)), abs=1e-3)
+    paths = instruments.patch_paths(lab, ["a1.h0", "a2.h1@END"], into="qv")
+    for sender, receivers in [("a0.h2", ["a1.h0", "a2.h1@END"]), ("m1", "a2.h1@END")]:
+        lost = clean - plain.run([ht.PatchPath(sender, receivers, "qv")]).mean()
+        assert paths[sender] == pytest.approx(float(lost / (clean - corrupt)), abs=1e-3)
+    assert np.isnan(paths.values[2]).all()
+    assert len(paths.cells()) == 2 * (tiny.HEADS + 1)
+
+
+def test_an_interval_holds_the_ratios_that_a_t_test_does_not_reject():
+    rng = np.random.default_rng(0)
+    gaps = rng.normal(2, 1, 12)
+    changes = 0.3 * gaps + rng.normal(0, 0.5, (2, 12))
+    for bounds in ratio_interval(changes, gaps):
+        np.testing.assert_allclose(stats.ttest_1samp(changes - bounds[:, None] * gaps, 0, axis=1).pvalue, 0.05)
+    np.testing.assert_allclose(mean_interval(gaps), stats.ttest_1samp(gaps, 0).confidence_interval())
+    assert ratio_interval(changes, gaps - gaps.mean() + 0.01) is None
+
+
+def test_copies_of_one_pair_are_one_pair():
+    row = {"clean": "w1 w2 w3", "corrupt": "w1 w4 w3", "answer": "w5", "foil": "w6", "@A": 1}
+    readout = instruments.patch_stream(ht.Lab(tiny.model(), ht.Task([row] * 20), tokenizer=tiny.TOKENIZER))
+    assert readout.interval is None
+    assert "One pair gives no intervals." in readout.notes
+    assert readout.axes["position"] == ["BOS", "0 'w1'", "1 A", "2 'w3'"]
+    np.testing.assert_allclose(readout.values[0], [0, 0, 1, 0], atol=1e-4)
+
+
+@pytest.mark.parametrize("instrument", ["patch_heads", "attribute_nodes", "attribute_edges"])
+def test_a_zero_gap_is_refused(instrument):
+    row = {"clean": "w1 w2", "corrupt": "w4 w2", "answer": "w5", "foil": "w6"}
+    task = ht.Task([row, {**row, "answer": "w6", "foil": "w5"}])
+    with pytest.raises(ht.InputError, match="no gap to take a share of"):
+        getattr(instruments, instrument)(ht.Lab(tiny.model(), task, tokenizer=tiny.TOKENIZER))
+
+
+@pytest.mark.parametrize(
+    ("instrument", "options", "message"),
+    [
+        ("patch_heads", {"direction": "denoising"}, "Did you mean 'denoise'"),
+        ("patch_heads", {"at": "C"}, "unknown position 'C'"),
+        ("patch_stream", {"positions": []}, "positions is empty"),
+        ("patch_by_position", {"sites": "a0.h0@END"}, "without positions"),
+        ("patch_paths", {"receivers": "a0.h1"}, "no head or MLP comes before"),
+        ("attribute_logits", {}, "row 1: an answer or foil has several tokens"),
+        ("attention_pattern", {"head": "m0"}, "takes one head"),
+        ("attention_pattern", {"head": "a0.h0", "row": 6}, "from 0 to 5"),
+        ("induction_scores", {"length": 20}, "19 at most"),
+        ("composition_scores", {"head": "a0.h0"}, "no head comes before"),
+        ("ov_circuit", {"head": "a0.h4"}, "nearest site is a0.h3"),
+    ],
+)
+def test_bad_input_names_its_cause(instrument, options, message):
+    with pytest.raises(ht.InputError, match=message):
+        getattr(instruments, instrument)(tiny.lab(long_answers=True), **options)
+
+
+@families
+def test_direct_attributions_sum_to_the_logit_difference(family):
+    lab = tiny.lab(family, memory=2e-4)
+    readout = instruments.attribute_logits(lab, on="corrupt")
+    assert readout.values.sum() == pytest.approx(float(oracle(family, lab).run(on="corrupt").mean()), abs=1e-4)
+    assert (abs(readout["biases"]) < 1e-6) == (family == "llama")
+
+
+@families
+@torch.no_grad()
+def test_attention_is_the_models_own(family):
+    lab = tiny.lab(family, long_answers=True)
+    ids = [torch.tensor([row.prompts["corrupt"]]) for row in lab.prompts.encoded]
+    patterns = [torch.cat(tiny.model(family)(prompt, output_attentions=True).attentions) for prompt in ids]
+    ours = instruments.attention_pattern(lab, "a2.h3", row=1, on="corrupt")
+    np.testing.assert_allclose(np.nan_to_num(ours.values), patterns[1][2, 3], atol=1e-5)
+    expected = np.mean([pattern[..., -1, row["@A"] + 1] for pattern, row in zip(patterns, lab.task, strict=True)], 0)
+    np.testing.assert_allclose(instruments.attention_between(lab, "A", on="corrupt").values, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("family", ["gpt_neox", "llama"])
+def test_a_first_layer_head_writes_its_ov_circuit(family):
+    """A prompt's first token attends to itself alone, and these families add no position to the stream."""
+    lab = ht.Lab(
+        tiny.model(family), ht.Task.from_texts(["w1", "w2"], bos=False), tokenizer=tiny.TOKENIZER, metric="negative_kl"
+    )
+    plain, model = oracle(family, lab), tiny.model(family)
+    one, two = (plain.output(plain.forward(plain.ids(w))[1], ht.Site("head", 0, 3))[0].float() for w in ("w1", "w2"))
+    norm = model.gpt_neox.final_layer_norm if family == "gpt_neox" else model.model.norm
+    written = one - two - (one - two).mean() * (family == "gpt_neox")
+    logits = model.get_output_embeddings()(written * norm.weight).detach()
+    ours = instruments.ov_circuit(lab, "a0.h3", ["w1", "w2"]).values
+    np.testing.assert_allclose(ours[0] - ours[1], (logits - logits.mean())[plain.ids("w1 w2")], atol=1e-4)
+
+
+@pytest.fixture(scope="module")
+def sport():
+    prompts = {"clean": "Michael Jordan plays the sport of", "corrupt": "Tom Brady plays the sport of"}
+    return ht.Lab("openai-community/gpt2", ht.Task([{**prompts, "answer": "basketball", "foil": "football"}]))
+
+
+def test_gpt2_has_its_known_heads(sport):
+    assert set(instruments.induction_scores(sport).top(5)) == {"a5.h1", "a5.h5", "a6.h9", "a7.h2", "a7.h10"}
+    assert instruments.previous_token_scores(sport).top(1) == ["a4.h11"]
+    assert set(instruments.duplicate_token_scores(sport).top(3)) == {"a0.h1", "a0.h5", "a3.h0"}
+
+
+def test_gpt2_moves_a_fact_from_the_name_to_the_end(sport):
+    trace = instruments.patch_stream(sport, [1, "END"])
+    assert trace["resid4@1"] > 0.8 > 0.2 > trace["resid4@END"]
+    assert trace["resid11@END"] > 0.8 > 0.2 > trace["resid11@1"]
+    assert instruments.patch_mlps(sport)["m0"] == pytest.approx(0.79, abs=0.01)
+    assert instruments.attribute_edges(sport, verify=0).values.shape == (32_491,)

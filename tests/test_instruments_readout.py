@@ -1,0 +1,53 @@
+"""A readout's table, picture and JSON."""
+
+import base64
+import json
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+
+import hypotest as ht
+from hypotest.instruments import Readout
+
+ODD = ["[bold]a[/]", r"$\frac{$", "<script>&", "\x1b[2J\n"]
+SHOWN = [*ODD[:3], r"\x1b[2J\n"]
+VALUES = np.array([0.1, -0.5, 0.3, 0.2])
+
+
+def readout(shape):
+    names, beside = np.array(ODD), {ODD[0]: np.array([np.nan, 1, 2, 3])}
+    if shape == "grid":
+        words = {"token": names[None]}
+        return Readout(ODD[1], ODD[1], {"rows": ["0"], "columns": ODD}, names[None], VALUES[None], columns=words)
+    interval, ranked = (VALUES - 0.1, VALUES + 0.1), shape == "ranking"
+    return Readout(ODD[1], ODD[1], {"part": ODD}, names, VALUES, interval, beside, ODD[0], ranked, notes=ODD)
+
+
+@pytest.mark.parametrize("shape", ["grid", "ranking", "curve"])
+def test_text_stays_text(shape, tmp_path):
+    table = str(readout(shape))
+    assert all(text in table for text in SHOWN)
+    assert "\x1b" not in table
+    readout(shape).save(tmp_path / "picture.svg")
+    texts = {element.text for element in ElementTree.parse(tmp_path / "picture.svg").iterfind(".//{*}text")}
+    assert texts >= set(SHOWN)
+
+
+def test_a_ranking_lists_the_largest_first():
+    ranking = readout("ranking")
+    assert ranking.top(2) == [ODD[1], ODD[2]]
+    assert ranking[ODD[2]] == 0.3
+    data = json.loads(ranking.to_json(), parse_constant=pytest.fail)
+    assert data["values"] == VALUES.tolist()
+    assert data["cells"][-1] == {"name": ODD[0], "value": 0.1, "interval": [0, 0.2], ODD[0]: None}
+
+
+def test_a_notebook_gets_a_picture():
+    assert base64.b64decode(readout("curve")._repr_png_()).startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(("name", "message"), [("a.txt", ".svg or .png"), ("missing/a.svg", "cannot write")])
+def test_a_bad_picture_path_is_refused(tmp_path, name, message):
+    with pytest.raises(ht.InputError, match=message):
+        readout("curve").save(tmp_path / name)
