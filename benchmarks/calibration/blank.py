@@ -1,0 +1,42 @@
+"""A GPT-2 with all weights zero and linear norms, and a tokenizer for it: the start of every hand-wired model."""
+
+from collections.abc import Sequence
+
+import torch
+import transformers
+from tokenizers import Tokenizer, models, pre_tokenizers
+
+EPSILON = 1e8  # so far above any variance that a LayerNorm only subtracts the mean
+
+
+def word_tokenizer(words: Sequence[str]) -> transformers.PreTrainedTokenizerFast:
+    """Token 0 is BOS, token 1 is unknown, and the words follow."""
+    tokenizer = Tokenizer(models.WordLevel({w: i for i, w in enumerate(["<s>", "<unk>", *words])}, unk_token="<unk>"))
+    tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    return transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer, bos_token="<s>", unk_token="<unk>")
+
+
+def blank_model(words: int, layers: int, heads: int, width: int) -> transformers.GPT2LMHeadModel:
+    config = transformers.GPT2Config(
+        vocab_size=words,
+        n_layer=layers,
+        n_head=heads,
+        n_embd=width,
+        n_inner=8,
+        n_positions=16,
+        layer_norm_epsilon=EPSILON,
+        tie_word_embeddings=False,
+        bos_token_id=0,
+        eos_token_id=0,
+    )
+    with torch.random.fork_rng():
+        model = transformers.GPT2LMHeadModel(config).eval().requires_grad_(False)
+    for name, weight in model.named_parameters():
+        weight.fill_(EPSILON**0.5 if "ln_" in name and name.endswith("weight") else 0)
+    return model
+
+
+def axes(width: int, generator: torch.Generator) -> torch.Tensor:
+    """[width - 1, width]: orthonormal directions whose mean is zero, which the norms therefore leave alone."""
+    columns = torch.cat([torch.ones(width, 1), torch.randn(width, width - 1, generator=generator)], dim=1)
+    return torch.linalg.qr(columns).Q.T[1:]
