@@ -4,7 +4,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from hypotest import discovery as discovery
+    from hypotest import instruments as instruments
+    from hypotest import sae as sae
     from hypotest import tasks as tasks
+    from hypotest import testing as testing
     from hypotest.circuits.files import read_circuit as read_circuit
     from hypotest.circuits.files import write_circuit as write_circuit
     from hypotest.errors import InputError as InputError
@@ -60,7 +64,7 @@ _HOMES = {
     "runner.session": "run",
     "tasks.task": "Task",
 }
-_SUBPACKAGES = ["instruments", "tasks", "testing"]
+_SUBPACKAGES = ["discovery", "instruments", "sae", "tasks", "testing"]
 _MODULES = {name: module for module, names in _HOMES.items() for name in names.split()}
 
 

@@ -74,11 +74,14 @@ class Engine:
     @torch.no_grad()
     def forward(self, chunk: Chunk, column: str) -> Activations:
         """A corrupt run is the clean one with some inputs replaced."""
-        ids = chunk.ids(column)
         base = self.blank(chunk) if column == "clean" else self.activations(chunk, "clean")
-        where = chunk.real if column == "clean" else ids != chunk.ids("clean")
-        embedded = self.network.embed(self.tensor(ids), self.tensor(chunk.positions))
+        where = chunk.real if column == "clean" else chunk.ids(column) != chunk.ids("clean")
+        embedded = self.embedded(chunk, column)
         return self.record(chunk, Program(base, [Op(Point("stream"), where, lambda _, at: embedded[at], where)]))
+
+    def embedded(self, chunk: Chunk, column: str) -> Tensor:
+        """The stream that enters the first block."""
+        return self.network.embed(self.tensor(chunk.ids(column)), self.tensor(chunk.positions))
 
     def blank(self, chunk: Chunk) -> Activations:
         """A base run of zeros."""

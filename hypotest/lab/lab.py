@@ -138,6 +138,17 @@ class Lab:
         """For each prompt, a value that is equal where prompts line up: in length, answers' length and positions."""
         return [self.prompts.encoded[row].shape for row in self.rows]
 
+    def layouts(self, sites: SitesLike) -> list[tuple[object, ...]]:
+        """For each prompt, a value that is equal where prompts can exchange their values at these sites.
+
+        It is empty if each site is one token, since such values move between prompts of any shape.
+        """
+        positions = [at for at in dict.fromkeys(site.at for site in parse_sites(sites)) if not self.prompts.single(at)]
+        return [
+            (shape, *(tuple(self.prompts.indices(row, at)) for at in positions if at)) if positions else ()
+            for row, shape in zip(self.rows, self.shapes(), strict=True)
+        ]
+
     @property
     def single_token_answers(self) -> bool:
         return not any(row.branches for row in self.prompts.encoded)

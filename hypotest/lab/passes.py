@@ -61,6 +61,9 @@ def masks_of(frame: Frame, sites: Sequence[Site]) -> dict[Point, Mask]:
 @torch.no_grad()
 def readings(frame: Frame, runs: Sequence[Sequence[Edit]], sites: Sequence[Sequence[Site]]) -> list[list[Tensor]]:
     """For each run, the values at its own sites."""
+    if not any(runs) and all(site.kind == "input" for own in sites for site in own):
+        embedded = frame.engine.embedded(frame.chunk, frame.on)
+        return [[site_values(frame, site, embedded) for site in own] for own in sites]
     values = []
     for start, programs in _windows(frame, runs):
         wanted = list(zip(programs, sites[start:], strict=False))

@@ -2,10 +2,9 @@
 
 from hypotest_plugins.ablation import Ablation
 from hypotest_plugins.activation_patching import ActivationPatching
+from hypotest_plugins.causal_scrubbing import CausalScrubbing
 from hypotest_plugins.path_patching import PathPatching
+from hypotest_plugins.sae_clamping import SAEClamping
+from hypotest_plugins.steering import Steering
 
-__all__ = [
-    "Ablation",
-    "ActivationPatching",
-    "PathPatching",
-]
+__all__ = ["Ablation", "ActivationPatching", "CausalScrubbing", "PathPatching", "SAEClamping", "Steering"]

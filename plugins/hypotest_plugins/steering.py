@@ -1,0 +1,128 @@
+"""Steering: does adding a direction to the stream move the answer, more with each dose?"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import pairwise
+
+import numpy as np
+
+import hypotest as ht
+from hypotest_plugins.directions import Directions
+
+DOSES = (-1.0, -0.5, 0.0, 0.5, 1.0)
+DRAWN_CONTROLS = 4  # of each kind, behind the dose-response curve
+UNRELATED = (
+    "The train to the coast leaves at",
+    "Water freezes when the temperature drops below",
+    "She opened the drawer and took out",
+    "The committee will meet again in",
+    "To install the program, first download",
+    "Most rivers in the region flow",
+    "He added two cups of flour and",
+    "The second chapter describes how the",
+)
+
+
+@dataclass(frozen=True)
+class Steering(ht.Experiment):
+    """Half the spread from dose -1 to 1 must be over `contributes` of the gap, and no step may fall by over `dip`.
+
+    `on` names the prompts that are steered. `off_target` holds the unrelated texts on which side effects are measured.
+    """
+
+    name = "steering"
+    claims = ("contributes",)
+
+    contributes: float = 0.2
+    dip: float = 0.02
+    on: str = "corrupt"
+    off_target: Sequence[str] | None = None
+
+    def __post_init__(self) -> None:
+        if self.on not in ("clean", "corrupt"):
+            raise ht.InputError(f"Steering's on is 'clean' or 'corrupt', not {self.on!r}.")
+
+    def variants(self) -> dict[str, ht.Experiment]:
+        other = "clean" if self.on == "corrupt" else "corrupt"
+        return {f"on {other}": replace(self, on=other)}
+
+    def checks(self, hypothesis: ht.Hypothesis) -> Iterator[ht.Check]:
+        for node in hypothesis.circuit.with_role("direction"):
+            assert node.direction is not None
+            doser = Doser(Directions(node.sites[0], node.direction), node.sign, self.on)
+            given, width = node.direction.vector is not None, hypothesis.architecture.width
+            if given and (shape := tuple(np.shape(node.direction.vector))) != (width,):
+                raise ht.InputError(f"node {node.name!r}: its vector must have the shape [{width}], not {list(shape)}.")
+            scope = f"The vector of {node.name} is given, so only the random-direction control applies."
+            yield ht.Check(
+                "contributes",
+                node.name,
+                doser.half_spread,
+                above=self.contributes,
+                controls=doser.directions.controls(),
+                notes=partial(doser.notes, unrelated=self.off_target or UNRELATED),
+                about=[node],
+                scope=scope if given else None,
+            )
+            for low, high in pairwise(DOSES):
+                step = partial(doser.rise, low=low, high=high)
+                subject = f"{node.name}, dose {low:g} to {high:g}"
+                yield ht.Check("contributes", subject, step, above=-self.dip, about=[node])
+
+
+@dataclass(frozen=True)
+class Doser:
+    """The measurements for one node, with its sign. A candidate is a vector, or None for the node's own."""
+
+    directions: Directions
+    sign: int
+    on: str
+
+    def response(self, lab: ht.Lab, vectors: Sequence[np.ndarray | None], doses: Sequence[float]) -> np.ndarray:
+        """The metric [vectors, doses, prompts]."""
+        own = self.directions.own(lab)
+        runs = [ht.Add(self.directions.site, dose * (own if v is None else v)) for v in vectors for dose in doses]
+        return lab.run_many(runs, on=self.on).reshape(len(vectors), len(doses), -1)
+
+    def rise(self, lab: ht.Lab, vectors: Sequence[np.ndarray | None], low: float, high: float) -> np.ndarray:
+        return self.sign * np.diff(self.response(lab, vectors, (low, high)), axis=1)[:, 0]
+
+    def half_spread(self, lab: ht.Lab, vectors: Sequence[np.ndarray | None]) -> np.ndarray:
+        return self.rise(lab, vectors, DOSES[0], DOSES[-1]) / 2
+
+    def notes(self, lab: ht.Lab, unrelated: Sequence[str]) -> ht.Notes:
+        directions, vector = self.directions, self.directions.own(lab)
+        added = [ht.Add(directions.on_texts, dose * vector) for dose in (DOSES[0], DOSES[-1])]
+        facts = {
+            "probe accuracy on held-out prompts": directions.probe_accuracy(lab),
+            "off-target KL (nats)": -float(lab.on_texts(unrelated).run_many(added).mean()),
+            "norm": float(np.linalg.norm(vector)),
+        }
+        from_task = directions.direction.vector is None and not len(directions.direction.positive)
+        vacuous = from_task and directions.site.layer == lab.architecture.layers
+        withhold = "the test is vacuous: the final stream's mean difference is the gap itself, in any model"
+        return ht.Notes(facts, self._curve(lab), withhold if vacuous else None)
+
+    def _curve(self, lab: ht.Lab) -> ht.Curve | None:
+        gap, rng = np.mean(lab.run() - lab.run(on="corrupt")), lab.random("dose-response")
+        if gap <= 0:
+            return None
+
+        def lines(vectors: Sequence[np.ndarray | None]) -> list[list[float]]:
+            return ((self.response(lab, vectors, DOSES) - lab.run(on=self.on)).mean(axis=2) / gap).tolist()
+
+        drawn = {
+            controls.name: lines([controls.draw(lab, rng) for _ in range(DRAWN_CONTROLS)])
+            for controls in self.directions.controls()
+            if not controls.missing
+        }
+        label = "change, as a share of the gap"
+        return ht.Curve(x_label="dose", y_label=label, x=list(DOSES), y=lines([None])[0], background=drawn)
+
+
+@ht.hookimpl
+def hypotest_experiments() -> list[ht.Experiment]:
+    return [Steering()]
