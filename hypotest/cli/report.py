@@ -1,0 +1,57 @@
+"""hypotest report"""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from hypotest.errors import InputError
+
+Source = Annotated[Path | None, Argument(metavar="[RECORD]", help="A saved record. Default: the latest run's.")]
+
+
+def report(
+    source: Source = None,
+    html: Annotated[Path | None, Option(metavar="FILE", help="Write the page here.")] = None,
+    svg: Annotated[Path | None, Option(metavar="FOLDER", help="Write each figure as an SVG file.")] = None,
+    csv: Annotated[Path | None, Option(metavar="FILE", help="Write the checks as CSV.")] = None,
+    markdown: Annotated[Path | None, Option(metavar="FILE", help="Write the checks and methods as Markdown.")] = None,
+    latex: Annotated[Path | None, Option(metavar="FILE", help="Write the checks and methods as LaTeX.")] = None,
+) -> None:
+    """Make a page, figures or tables from a saved record. With no option, write the page in .hypotest/reports."""
+    from hypotest.record.files import home, read_record, write_atomically
+    from hypotest.report import tables
+    from hypotest.report.figures import figures_of
+    from hypotest.report.page import page_html
+    from hypotest.report.terminal import console, text
+    from hypotest.report.words import counted
+
+    source = source or _latest(home() / "records")
+    if not any((html, svg, csv, markdown, latex)):
+        html = home() / "reports" / f"{source.stem}.html"
+    _check_distinct(source, {"--html": html, "--svg": svg, "--csv": csv, "--markdown": markdown, "--latex": latex})
+    record, screen = read_record(source), console()
+    screen.print(text(f"Read {source}", "dim"), soft_wrap=True)
+    views = (html, page_html), (csv, tables.csv_table), (markdown, tables.markdown_table), (latex, tables.latex_table)
+    for path, view in views:
+        if path:
+            write_atomically(path, view(record))
+            screen.print(text(f"Wrote {path}"), soft_wrap=True)
+    if svg:
+        figures = figures_of(record)
+        for name, figure in figures.items():
+            write_atomically(svg / name, figure)
+        screen.print(text(f"Wrote {counted(len(figures), 'figure')} in {svg}"), soft_wrap=True)
+
+
+def _latest(folder: Path) -> Path:
+    if not (records := sorted(folder.glob("*.json"))):
+        raise InputError(f"there is no record in {folder}. Make one with 'hypotest run', or name one.")
+    return records[-1]
+
+
+def _check_distinct(source: Path, outputs: dict[str, Path | None]) -> None:
+    taken = {source.resolve(): "the record"}
+    for option, path in outputs.items():
+        if path and taken.setdefault(path.resolve(), option) != option:
+            raise InputError(f"{option} {path} is the same file as {taken[path.resolve()]}. Choose another name.")

@@ -1,0 +1,142 @@
+"""Each check as a strip: its effect and interval against its threshold, or its score against its controls' scores."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import groupby
+
+from markupsafe import Markup
+
+from hypotest.record.schema import CheckRecord
+from hypotest.report import svg
+from hypotest.report.svg import Axis, label, path, tag
+from hypotest.report.words import effect_of, interval_of, limits_of, spoken, status_of
+from hypotest.verdict.controls import losses_to
+
+WIDTH, HEIGHT, TICKS, MARGIN = 300, 34, 16, 10
+BIN = 5
+ROWS_PER_TICKS = 15
+
+
+@dataclass(frozen=True)
+class Strip:
+    """`number` counts the hypothesis's checks from 1. Neighbours share an axis, and the last of them labels it."""
+
+    number: int
+    check: CheckRecord
+    axis: Axis
+    labelled: bool
+
+    @property
+    def height(self) -> int:
+        return HEIGHT + TICKS * self.labelled
+
+    def parts(self) -> list[Markup]:
+        check, axis = self.check, self.axis
+        if check.estimate is None:
+            return []
+        look, ticks = svg.look_of(status_of(check)), axis.ticks()
+        grid = [path("".join(f"M{x:.1f} 0V{HEIGHT}" for x, _ in ticks), svg.RULE)]
+        if axis.low < 0 < axis.high:
+            grid.append(path(f"M{axis(0):.1f} 0V{HEIGHT}", svg.FAINT))
+        grid += [label(words, x, HEIGHT + 8, font_size=10) for x, words in ticks if self.labelled]
+        fill = "white" if check.outcome == "inconclusive" else look.colour
+        dot = tag("circle", cx=axis(check.estimate), cy=HEIGHT // 2, r=4, fill=fill, stroke=look.colour, stroke_width=2)
+        if check.controls:
+            stem = path(f"M{axis(check.estimate):.1f} 2V{HEIGHT}", look.colour, 1.5)
+            return [*grid, *_bars(check.controls.scores, check.estimate, axis), stem, dot]
+        return [*_passing(check, axis), *grid, *_interval(check, axis, look.colour), dot]
+
+    def figure(self) -> Markup:
+        title = f"{self.check.subject}: {self.check.reason}"
+        return svg.picture(title, WIDTH, self.height, *self.parts())
+
+
+def _passing(check: CheckRecord, axis: Axis) -> list[Markup]:
+    above, below = limits_of(check)
+    left, right = axis.start if above is None else axis(above), axis.end if below is None else axis(below)
+    limits = "".join(f"M{axis(limit):.1f} 0V{HEIGHT}" for limit in (above, below) if limit is not None)
+    shade = tag("rect", x=left, width=right - left, height=HEIGHT, fill=svg.PASSING)
+    return [shade, path(limits, svg.INK, stroke_dasharray="3 2")]
+
+
+def _interval(check: CheckRecord, axis: Axis, colour: str) -> Iterator[Markup]:
+    """An end that is open, or off the axis, is an arrow."""
+    if check.interval is None:
+        return
+    middle, ends = HEIGHT // 2, []
+    for value, edge, back in zip(check.interval, (axis.start, axis.end), (6, -6), strict=True):
+        if value is None or not axis.low <= value <= axis.high:
+            ends.append(edge if value is None else axis(value))
+            yield path(f"M{ends[-1] + back:.1f} {middle - 4}l{-back} 4l{back} 4", colour, 1.5)
+        else:
+            ends.append(axis(value))
+            yield path(f"M{ends[-1]:.1f} {middle - 4}v8", colour, 1.5)
+    yield path(f"M{ends[0]:.1f} {middle}H{ends[1]:.1f}", colour, 2)
+
+
+def _bars(scores: list[float], estimate: float, axis: Axis) -> Iterator[Markup]:
+    """A histogram whose bins meet at the candidate, so that the controls that did as well are to its right."""
+    own, lost = axis(estimate), losses_to(estimate, scores)
+    bins = Counter(
+        max((axis(s) - own) // BIN, 0) if loss else (axis(s) - own) // BIN for s, loss in zip(scores, lost, strict=True)
+    )
+    unit = min(6, (HEIGHT - 4) / max(bins.values(), default=1))
+    for index, count in bins.items():
+        height, fill = max(2, count * unit), svg.FAINT if index < 0 else svg.INK
+        yield tag("rect", x=own + index * BIN + 0.5, y=HEIGHT - height, width=BIN - 1, height=height, fill=fill)
+
+
+def _axis(checks: list[CheckRecord]) -> Axis:
+    """A very wide interval runs off the axis, and does not squeeze the others."""
+    values = [0.0]
+    for check in checks:
+        values += [value for value in (check.estimate, *limits_of(check)) if value is not None]
+        values += check.controls.scores if check.controls else []
+    low, high = min(values), max(values)
+    reach = max(high - low, 0.5)
+    ends = [end for check in checks for end in check.interval or () if end is not None]
+    return Axis.around([*values, *(end for end in ends if low - reach < end < high + reach)], MARGIN, WIDTH - MARGIN)
+
+
+def strips_of(checks: list[CheckRecord]) -> dict[tuple[str, str], list[Strip]]:
+    """The strips under each (claim, experiment). Controls' scores have an axis of their own."""
+    groups: dict[tuple[str, str], list[tuple[int, CheckRecord]]] = {}
+    for number, check in enumerate(checks, 1):
+        groups.setdefault((check.claim, check.experiment), []).append((number, check))
+    return {key: list(_strips(group)) for key, group in groups.items()}
+
+
+def _strips(group: list[tuple[int, CheckRecord]]) -> Iterator[Strip]:
+    group = sorted(group, key=lambda entry: entry[1].controls is not None)
+    for _, run in groupby(group, key=lambda entry: entry[0] if entry[1].controls else 0):
+        sharing = dict(run)
+        axis, drawn = _axis(list(sharing.values())), [n for n, check in sharing.items() if check.estimate is not None]
+        labelled = {*drawn[ROWS_PER_TICKS - 1 :: ROWS_PER_TICKS], *drawn[-1:]}
+        yield from (Strip(number, check, axis, number in labelled) for number, check in sharing.items())
+
+
+def effects_figure(checks: list[CheckRecord]) -> Markup:
+    """All strips in one figure, with their names and numbers."""
+    names = [svg.shortened(check.subject, 80) for check in checks]
+    left = 84 + max([200, *map(svg.width_of, names)])
+    parts, y = [], 0
+    for (claim, experiment), strips in strips_of(checks).items():
+        heading = svg.shortened(f"{claim or 'no claim'}, by {spoken(experiment)}", 80)
+        parts.append(label(heading, 4, y + 14, "start", svg.INK, font_weight="bold", font_size=12))
+        y += 24
+        for strip in strips:
+            check, status, middle = strip.check, status_of(strip.check), HEIGHT // 2
+            look, numbers = svg.look_of(status), f"{effect_of(check)} {interval_of(check)}"
+            if check.controls and check.controls.scores:
+                numbers += f"({check.controls.losses} of {len(check.controls.scores)} did as well)"
+            row = (
+                label(f"{look.mark} {status}", 4, middle, "start", look.colour),
+                label(names[strip.number - 1], 76, middle, "start", svg.INK),
+                tag("g", *strip.parts(), transform=f"translate({left:.0f})"),
+                label(numbers, left + WIDTH, middle, "start", svg.INK),
+            )
+            parts.append(tag("g", *row, transform=f"translate(0 {y})"))
+            y += strip.height
+    parts.append(label("share of the gap (shaded: passing; bars: controls)", left + WIDTH / 2, y + 12))
+    return svg.picture("Effects against thresholds and controls", left + WIDTH + 170, y + 24, *parts)

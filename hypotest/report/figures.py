@@ -1,0 +1,31 @@
+"""The page's figures as SVG files."""
+
+import re
+from collections.abc import Iterator
+
+from hypotest.record.schema import Record, Result
+from hypotest.report.circuit import circuit_figure
+from hypotest.report.effects import effects_figure
+from hypotest.report.plots import curve_figure, spread_figure
+from hypotest.report.spread import check_spreads, gap_spread
+
+
+def figures_of(record: Record) -> dict[str, str]:
+    """By file name, which starts with the hypothesis's place in the record, so that no two are the same."""
+    return {
+        f"{number}-{re.sub(r'[^A-Za-z0-9_]+', '_', result.name)[:60]}-{name}.svg": figure
+        for number, result in enumerate(record.hypotheses, 1)
+        for name, figure in _figures(result)
+    }
+
+
+def _figures(result: Result) -> Iterator[tuple[str, str]]:
+    yield "circuit", circuit_figure(result)
+    yield "effects", effects_figure(result.checks)
+    if gap := gap_spread(result):
+        yield "gap", spread_figure(gap, result.settings.metric)
+    for number, spread in check_spreads(result).items():
+        yield f"check{number}-prompts", spread_figure(spread, result.settings.metric)
+    for number, check in enumerate(result.checks, 1):
+        if check.curve:
+            yield f"check{number}-curve", curve_figure(check.curve)

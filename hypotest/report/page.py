@@ -1,0 +1,46 @@
+"""The report as HTML: one page that needs no script and no network, or one result in a notebook."""
+
+import os
+from collections import Counter
+from functools import cache
+from pathlib import Path
+
+import jinja2
+from markupsafe import Markup
+
+from hypotest.record.files import write_atomically
+from hypotest.record.schema import Record, Result
+from hypotest.report import circuit, effects, methods, outcomes, plots, spread, svg, words
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("hypotest.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: value if isinstance(value, Markup) else svg.visible(value),
+    )
+    environment.globals |= {
+        "Counter": Counter,
+        **{
+            module.__name__.split(".")[-1]: module
+            for module in (circuit, effects, methods, outcomes, plots, spread, svg, words)
+        },
+    }
+    return environment
+
+
+def page_html(record: Record) -> str:
+    return _templates().get_template("page.html").render(results=record.hypotheses, versions=record.versions)
+
+
+def write_page(record: Record, path: str | os.PathLike[str]) -> None:
+    write_atomically(Path(path), page_html(record))
+
+
+def notebook_html(result: Result) -> str:
+    """A fragment whose styles apply to itself alone."""
+    return _templates().get_template("notebook.html").render(result=result)

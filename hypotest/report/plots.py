@@ -1,0 +1,91 @@
+"""The figures with two axes: a check's prompts, and its curve."""
+
+from collections.abc import Iterable
+from itertools import cycle
+
+from markupsafe import Markup
+
+from hypotest.record.schema import Curve
+from hypotest.report import svg
+from hypotest.report.spread import Spread
+from hypotest.report.svg import Axis, label, path, tag, through
+from hypotest.report.words import spoken
+
+WIDTH, HEIGHT = 360, 250
+LEFT, RIGHT, TOP, BOTTOM = 54, WIDTH - 10, 10, HEIGHT - 40
+BLUE = "#2b5fa8"
+BACKGROUNDS = [("#7b8494", None), ("#c77d1e", "4 3"), ("#8a5cb8", "1 3")]
+MOST_LINES = 100  # of each kind, behind a curve
+
+
+def _frame(x: Axis, y: Axis, x_label: str, y_label: str) -> list[Markup]:
+    across, up = x.ticks(), y.ticks()
+    grid = [f"M{at:.1f} {TOP}V{BOTTOM}" for at, _ in across] + [f"M{LEFT} {at:.1f}H{RIGHT}" for at, _ in up]
+    turned = f"translate(9 {(TOP + BOTTOM) / 2}) rotate(-90)"
+    return [
+        path("".join(grid), svg.RULE, 0.7),
+        path(f"M{LEFT} {TOP}V{BOTTOM}H{RIGHT}", svg.FAINT),
+        *(label(words, at, BOTTOM + 11, font_size=10) for at, words in across),
+        *(label(words, LEFT - 5, at, "end", font_size=10) for at, words in up),
+        label(svg.shortened(x_label, 58), (LEFT + RIGHT) / 2, HEIGHT - 11, fill=svg.INK),
+        label(svg.shortened(y_label, 42), 0, 0, fill=svg.INK, transform=turned),
+    ]
+
+
+def _dots(points: Iterable[tuple[float, float]], colour: str, size: float, opacity: float = 1) -> Markup:
+    """One element for any number of dots: each is a round-capped line of no length to speak of."""
+    steps = "".join(f"M{x:.1f} {y:.1f}h.01" for x, y in points)
+    return path(steps, colour, size, stroke_linecap="round", stroke_opacity=opacity)
+
+
+def spread_figure(spread: Spread, metric: str) -> Markup:
+    """A dot for each prompt. A threshold is a share of the gap, so it is a line through the origin."""
+    x = Axis.around([0, *(point.x for point in spread.points)], LEFT, RIGHT)
+    limits = [limit for limit in (spread.above, spread.below) if limit is not None]
+    heights = [limit * end for limit in limits for end in (x.low, x.high)]
+    y = Axis.around([0, *heights, *(point.y for point in spread.points)], BOTTOM, TOP)
+
+    def border(limit: float | None, otherwise: float, start: float = x.low) -> list[tuple[float, float]]:
+        return [(x(end), otherwise if limit is None else y(limit * end)) for end in (start, x.high)]
+
+    start = 0 if len(limits) == 2 else x.low
+    region = through([*border(spread.above, BOTTOM, start), *border(spread.below, TOP, start)[::-1]])
+    worst, many = spread.worst(), len(spread.points) > 200
+    return svg.picture(
+        f"Each prompt's {spread.y_label} against its {spread.x_label}",
+        WIDTH,
+        HEIGHT,
+        *([path(region, "none", fill=svg.PASSING)] if limits else []),
+        *_frame(x, y, f"{spread.x_label} ({spoken(metric)})", f"{spread.y_label} ({spoken(metric)})"),
+        *(path(through(border(limit, 0)), svg.INK, stroke_dasharray="3 2") for limit in limits),
+        _dots(((x(point.x), y(point.y)) for point in spread.points), BLUE, 3 if many else 5, 0.7),
+        *(
+            tag("circle", tag("title", f"row {p.prompt.row}"), cx=x(p.x), cy=y(p.y), r=5, fill="none", stroke=svg.INK)
+            for p in worst
+        ),
+    )
+
+
+def curve_figure(curve: Curve) -> Markup:
+    behind = {name: lines for name, lines in curve.background.items() if lines}
+    x = Axis.around(curve.x, LEFT, RIGHT)
+    values = [value for lines in behind.values() for line in lines[:MOST_LINES] for value in line]
+    y = Axis.around([*curve.y, *values], BOTTOM, TOP)
+
+    def points(line: list[float]) -> list[tuple[float, float]]:
+        return [(x(across), y(up)) for across, up in zip(curve.x, line, strict=False)]
+
+    parts = _frame(x, y, curve.x_label, curve.y_label)
+    keys: list[tuple[str, str, float, str | None]] = [("the hypothesis", BLUE, 2.5, None)]
+    for (name, lines), (colour, dashes) in zip(behind.items(), cycle(BACKGROUNDS)):
+        steps = "".join(through(points(line)) for line in lines[:MOST_LINES])
+        parts.append(path(steps, colour, stroke_opacity=0.45, stroke_dasharray=dashes))
+        count = f"{MOST_LINES} of " * (len(lines) > MOST_LINES) + str(len(lines))
+        keys.append((f"{svg.shortened(name, 40)} ({count})", colour, 1.2, dashes))
+    parts += [path(through(points(curve.y)), BLUE, 2.5), _dots(points(curve.y), BLUE, 7)]
+    keys = keys if behind else []
+    for index, (name, colour, width, dashes) in enumerate(keys):
+        height = HEIGHT + 10 + 16 * index
+        parts.append(path(f"M{LEFT} {height}h22", colour, width, stroke_dasharray=dashes))
+        parts.append(label(name, LEFT + 28, height, "start"))
+    return svg.picture(f"{curve.y_label} against {curve.x_label}", WIDTH, HEIGHT + 4 + 16 * len(keys), *parts)

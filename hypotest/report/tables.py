@@ -1,0 +1,126 @@
+"""The checks as CSV, Markdown and LaTeX. In each, users' text is never read as a formula, markup or a command."""
+
+import csv
+import io
+import re
+
+from hypotest.record.schema import CheckRecord, Record, Result
+from hypotest.report.methods import methods_of
+from hypotest.report.svg import visible
+from hypotest.report.words import effect_of, interval_of, limits_of, requirement_of, spoken, status_of
+
+COLUMNS = (
+    *("hypothesis", "verdict", "experiment", "claim", "subject", "outcome", "status", "estimate", "low", "high"),
+    *("above", "below", "prompts", "controls", "losses", "best_control", "reason"),
+)
+HEADINGS = ("Claim", "Subject", "Outcome", "Effect", "Interval", "Must be", "n")
+LATEX_ROWS = 25  # in one float, which cannot break across pages
+LATEX = {
+    **{character: "\\" + character for character in "#$%&_{}"},
+    **{character: "{" + character + "}" for character in "[]*"},
+    "\\": r"\textbackslash{}",
+    "^": r"\textasciicircum{}",
+    "~": r"\textasciitilde{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "`": r"\textasciigrave{}",
+    '"': "''",
+    "“": "``",
+    "”": "''",
+    " -> ": r" $\to$ ",
+}
+
+
+def _values(result: Result, check: CheckRecord) -> list[object]:
+    scores = check.controls.scores if check.controls else []
+    controls = (len(scores), check.controls.losses, max(scores)) if check.controls and scores else (None,) * 3
+    names = result.name, result.verdict, check.experiment, check.claim, check.subject, check.outcome, status_of(check)
+    numbers = check.estimate, *(check.interval or (None, None)), *limits_of(check), check.prompts, *controls
+    return [*names, *numbers, check.reason]
+
+
+def csv_table(record: Record) -> str:
+    """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
+    buffer = io.StringIO()
+    writer = csv.writer(buffer)
+    writer.writerow(COLUMNS)
+    for result in record.hypotheses:
+        for check in result.checks:
+            cells = _values(result, check)
+            writer.writerow(re.sub(r"^(?=\s*[=+\-@])", "'", visible(c)) if isinstance(c, str) else c for c in cells)
+    return buffer.getvalue()
+
+
+def _cells(check: CheckRecord) -> list[str]:
+    claim, prompts = check.claim or spoken(check.experiment), str(check.prompts or "")
+    return [
+        claim,
+        check.subject,
+        status_of(check),
+        effect_of(check),
+        interval_of(check),
+        requirement_of(check),
+        prompts,
+    ]
+
+
+def _one_line(words: str) -> str:
+    return " ".join(visible(words).split())
+
+
+def _markdown(words: str) -> str:
+    return re.sub(r"[\\`*_\[\]<&|$~#]", r"\\\g<0>", _one_line(words))
+
+
+def markdown_table(record: Record) -> str:
+    blocks = []
+    for result in record.hypotheses:
+        rows = [HEADINGS, ("---", "---", "---", "--:", "--:", "---", "--:")]
+        for claim, subject, status, effect, interval, requirement, prompts in map(_cells, result.checks):
+            rows.append((_markdown(claim), _markdown(subject), status, effect, interval, requirement, prompts))
+        blocks += [
+            f"## {_markdown(result.name)}: {result.verdict.upper()}",
+            _markdown(result.reason),
+            "\n".join(f"| {' | '.join(row)} |" for row in rows),
+            f"**Methods.** {_markdown(methods_of(result, record.versions))}",
+            f"**Scope.** {_markdown(result.scope)}",
+        ]
+    return "\n\n".join(blocks) + "\n"
+
+
+def _latex(words: str) -> str:
+    escaped = re.sub("|".join(map(re.escape, LATEX)), lambda found: LATEX[found[0]], _one_line(words))
+    return re.sub("-(?=-)", "-{}", escaped)
+
+
+def _latex_row(check: CheckRecord) -> str:
+    claim, subject, status, effect, interval, requirement, prompts = _cells(check)
+    numbers = (f"${text}$".replace("inf", r"\infty") if text else "" for text in (effect, interval))
+    needed = re.sub(r"-(?=\d)", "$-$", _latex(requirement))
+    return " & ".join([_latex(claim), _latex(subject), status, *numbers, needed, prompts]) + r" \tabularnewline"
+
+
+def latex_table(record: Record) -> str:
+    """For \\input. It needs no package."""
+    lines = []
+    for result in record.hypotheses:
+        name, rows = _latex(result.name), list(map(_latex_row, result.checks))
+        lines += [rf"\paragraph{{{name}}}", _latex(f"{methods_of(result, record.versions)} {result.scope}"), ""]
+        for start in range(0, len(rows), LATEX_ROWS):
+            why = "Continued." if start else f"{_latex(result.reason)} Effects are shares of the gap."
+            lines += [
+                r"\begin{table}[htbp]",
+                r"\centering\footnotesize\setlength{\tabcolsep}{3pt}",
+                rf"\caption{{{name}: {result.verdict.upper()}. {why}}}",
+                r"\begin{tabular}{lp{0.24\linewidth}lrrp{0.17\linewidth}r}",
+                r"\hline",
+                " & ".join(HEADINGS) + r" \tabularnewline",
+                r"\hline",
+                *rows[start : start + LATEX_ROWS],
+                r"\hline",
+                r"\end{tabular}",
+                r"\end{table}",
+                "",
+            ]
+    return "\n".join(lines)
