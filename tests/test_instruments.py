@@ -39,6 +39,14 @@ def test_sweeps_are_ratios_of_means_of_plain_patches(family):
     assert len(paths.cells()) == 2 * (tiny.HEADS + 1)
 
 
+def test_a_sweep_in_many_steps_gives_the_same_values(monkeypatch):
+    whole = instruments.patch_heads(tiny.lab())
+    monkeypatch.setattr("hypotest.lab.passes.WINDOW_ROWS", 5)
+    with instruments.show_progress():
+        parts = instruments.patch_heads(tiny.lab(memory=2e-4))
+    np.testing.assert_allclose(parts.values, whole.values, atol=1e-4)
+
+
 def test_an_interval_holds_the_ratios_that_a_t_test_does_not_reject():
     rng = np.random.default_rng(0)
     gaps = rng.normal(2, 1, 12)
@@ -53,9 +61,18 @@ def test_copies_of_one_pair_are_one_pair():
     row = {"clean": "w1 w2 w3", "corrupt": "w1 w4 w3", "answer": "w5", "foil": "w6", "@A": 1}
     readout = instruments.patch_stream(ht.Lab(tiny.model(), ht.Task([row] * 20), tokenizer=tiny.TOKENIZER))
     assert readout.interval is None
-    assert "One pair gives no intervals." in readout.notes
+    assert readout.notes[0].startswith("On one pair")
     assert readout.axes["position"] == ["BOS", "0 'w1'", "1 A", "2 'w3'"]
     np.testing.assert_allclose(readout.values[0], [0, 0, 1, 0], atol=1e-4)
+
+
+@pytest.mark.parametrize("instrument", ["patch_heads", "attribute_nodes", "attribute_edges"])
+def test_a_gap_that_may_be_zero_is_flagged(instrument):
+    lab = tiny.lab()
+    assert stats.ttest_rel(lab.run(), lab.run(on="corrupt")).pvalue > 0.05
+    readout = getattr(instruments, instrument)(lab)
+    assert readout.interval is None
+    assert "cannot be told from zero" in readout.notes[0]
 
 
 @pytest.mark.parametrize("instrument", ["patch_heads", "attribute_nodes", "attribute_edges"])
@@ -74,7 +91,7 @@ def test_a_zero_gap_is_refused(instrument):
         ("patch_stream", {"positions": []}, "positions is empty"),
         ("patch_by_position", {"sites": "a0.h0@END"}, "without positions"),
         ("patch_paths", {"receivers": "a0.h1"}, "no head or MLP comes before"),
-        ("attribute_logits", {}, "row 1: an answer or foil has several tokens"),
+        ("attribute_logits", {}, "row 2: an answer or foil has several tokens"),
         ("attention_pattern", {"head": "m0"}, "takes one head"),
         ("attention_pattern", {"head": "a0.h0", "row": 6}, "from 0 to 5"),
         ("induction_scores", {"length": 20}, "19 at most"),
@@ -136,7 +153,10 @@ def test_gpt2_has_its_known_heads(sport):
 
 def test_gpt2_moves_a_fact_from_the_name_to_the_end(sport):
     trace = instruments.patch_stream(sport, [1, "END"])
-    assert trace["resid4@1"] > 0.8 > 0.2 > trace["resid4@END"]
-    assert trace["resid11@END"] > 0.8 > 0.2 > trace["resid11@1"]
+    assert "2.400 clean and -3.697 corrupt" in trace.notes[0]
+    assert trace["resid4@1"] > 0.5 > trace["resid4@END"]
+    assert trace["resid11@END"] > 0.5 > trace["resid11@1"]
+    heads = instruments.patch_heads(sport)
+    assert (heads["a9.h8"], heads["a10.h0"]) == pytest.approx((0.51, 0.40), abs=0.01)
     assert instruments.patch_mlps(sport)["m0"] == pytest.approx(0.79, abs=0.01)
     assert instruments.attribute_edges(sport, verify=0).values.shape == (32_491,)

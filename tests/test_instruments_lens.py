@@ -23,7 +23,7 @@ def translators(tmp_path):
         torch.manual_seed(0)
         modules = torch.nn.ModuleList(torch.nn.Linear(tiny.WIDTH, tiny.WIDTH) for _ in range(tiny.LAYERS))
     torch.save(modules.state_dict(), tmp_path / "params.pt")
-    config = {"base_model_name_or_path": "tiny", "d_model": tiny.WIDTH, "num_hidden_layers": tiny.LAYERS, "bias": True}
+    config = {"base_model_name_or_path": None, "d_model": tiny.WIDTH, "num_hidden_layers": tiny.LAYERS, "bias": True}
     (tmp_path / "config.json").write_text(json.dumps(config))
     return modules.double()
 
@@ -54,6 +54,7 @@ def test_the_last_layer_is_the_model_itself_for_whole_answers(translators, tmp_p
     ("name", "content", "message"),
     [
         ("config.json", '{"d_model": 768, "num_hidden_layers": 12}', "which has 3 layers of width 32"),
+        ("config.json", '{"d_model": 32, "num_hidden_layers": 3, "base_model_name_or_path": "a/b"}', "for a/b, not"),
         ("config.json", "{", "config.json: the JSON"),
         ("params.pt", "not a torch file", "params.pt is damaged"),
         ("params.pt", {"0.weight": Path("an object")}, "objects other than tensors"),

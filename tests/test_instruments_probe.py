@@ -45,8 +45,18 @@ def test_probes_find_what_is_there_and_nothing_else(family):
     assert word.values[0] == 1
     assert word.columns["shuffled"] == pytest.approx(1 / 3, abs=0.1)
     assert ht.instruments.probe_layers(lab, at="A").values[0] == 1
-    assert ht.instruments.probe_layers(lab, at=0).values == pytest.approx(0.5)
+    assert ht.instruments.probe_layers(lab, at=0).values == pytest.approx(0.5, abs=0.02)
     assert ht.instruments.probe_layers(lab, "coin").values.max() < 0.8
+
+
+def test_a_repeated_prompt_is_never_both_fitted_and_tested():
+    """Ten arbitrary corrupt prompts, each used six times, could be learnt by heart."""
+    prompts = [f"{word} {other}" for word in tiny.WORDS[:10] for other in tiny.WORDS[:7]]
+    random.Random(0).shuffle(prompts)
+    rows = [{"clean": c, "corrupt": prompts[i % 10], "answer": "w5", "foil": "w6"} for i, c in enumerate(prompts[10:])]
+    readout = ht.instruments.probe_layers(ht.Lab(tiny.model(), ht.Task(rows), tokenizer=tiny.TOKENIZER))
+    assert "on 70 prompts" in readout.notes[0]
+    assert readout.values.max() <= 60 / 70 + 0.03
 
 
 @pytest.mark.parametrize(

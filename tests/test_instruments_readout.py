@@ -10,8 +10,8 @@ import pytest
 import hypotest as ht
 from hypotest.instruments import Readout
 
-ODD = ["[bold]a[/]", r"$\frac{$", "<script>&", "\x1b[2J\n"]
-SHOWN = [*ODD[:3], r"\x1b[2J\n"]
+ODD = ["[bold]a[/]", r"$\frac{$", "<script>&", "\x1b[2J"]
+SHOWN = [*ODD[:3], r"\x1b[2J"]
 VALUES = np.array([0.1, -0.5, 0.3, 0.2])
 
 
@@ -19,7 +19,9 @@ def readout(shape):
     names, beside = np.array(ODD), {ODD[0]: np.array([np.nan, 1, 2, 3])}
     if shape == "grid":
         words = {"token": names[None]}
-        return Readout(ODD[1], ODD[1], {"rows": ["0"], "columns": ODD}, names[None], VALUES[None], columns=words)
+        return Readout(
+            ODD[1], ODD[1], {"rows": ["0"], "columns": ODD}, names[None], VALUES[None], columns=words, as_grid=True
+        )
     interval, ranked = (VALUES - 0.1, VALUES + 0.1), shape == "ranking"
     return Readout(ODD[1], ODD[1], {"part": ODD}, names, VALUES, interval, beside, ODD[0], ranked, notes=ODD)
 
@@ -43,11 +45,21 @@ def test_a_ranking_lists_the_largest_first():
     assert data["cells"][-1] == {"name": ODD[0], "value": 0.1, "interval": [0, 0.2], ODD[0]: None}
 
 
+def test_a_wide_grid_keeps_its_largest_columns():
+    values, labels = np.array([[-9.0, 0.5, 8, 7, 0.25, 6, 5, 4, 3]]), list("abcdefghi")
+    grid = Readout("t", "q", {"site": ["s"], "position": labels}, np.array([labels]), values, as_grid=True)
+    _, header, line, note = str(grid).splitlines()
+    assert header.split() == ["site", *"acdfghi"]
+    assert list(map(float, line.split()[1:])) == [-9, 8, 7, 6, 5, 4, 3]
+    assert "Of 9 columns" in note
+
+
 def test_a_notebook_gets_a_picture():
     assert base64.b64decode(readout("curve")._repr_png_()).startswith(b"\x89PNG")
 
 
-@pytest.mark.parametrize(("name", "message"), [("a.txt", ".svg or .png"), ("missing/a.svg", "cannot write")])
+@pytest.mark.parametrize(("name", "message"), [("a.txt", ".svg or .png"), ("folder.svg", "cannot write")])
 def test_a_bad_picture_path_is_refused(tmp_path, name, message):
+    (tmp_path / "folder.svg").mkdir()
     with pytest.raises(ht.InputError, match=message):
         readout("curve").save(tmp_path / name)

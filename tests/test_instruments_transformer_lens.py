@@ -1,4 +1,4 @@
-"""Each instrument that TransformerLens also has, against it, on a tiny random GPT-2."""
+"""Each instrument that TransformerLens also has, against it, on a tiny random model of each family."""
 
 import copy
 import random
@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from torch.nn import functional
 
 import hypotest as ht
 import tiny
@@ -32,10 +33,10 @@ def close(ours, theirs):
     np.testing.assert_allclose(ours, torch.as_tensor(theirs).detach(), rtol=1e-3, atol=2e-4)
 
 
-@pytest.fixture(scope="module")
-def both(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("gpt2")
-    copy.deepcopy(tiny.model()).save_pretrained(folder)
+@pytest.fixture(scope="module", params=tiny.FAMILIES)
+def both(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp(request.param)
+    copy.deepcopy(tiny.model(request.param)).save_pretrained(folder)
     tiny.TOKENIZER.save_pretrained(folder)
     model = TransformerBridge.boot_transformers(str(folder), device="cpu")
     model.enable_compatibility_mode(disable_warnings=True)
@@ -45,7 +46,7 @@ def both(tmp_path_factory):
         corrupt = [words[0], other, *words[2:]]
         rows.append({"clean": " ".join(words), "corrupt": " ".join(corrupt), "answer": "w3", "foil": "w8"})
     lab = ht.Lab(folder, ht.Task(rows))
-    both = SimpleNamespace(lab=lab, model=model.eval(), ids={}, cache={}, score={})
+    both = SimpleNamespace(lab=lab, model=model.eval(), llama=request.param == "llama", ids={}, cache={}, score={})
     for on in ("clean", "corrupt"):
         both.ids[on] = torch.tensor([row.prompts[on] for row in lab.prompts.encoded])
         with torch.no_grad():
@@ -77,12 +78,10 @@ def test_sweeps(both, ours, theirs, direction):
 
 @torch.no_grad()
 def test_direct_paths(both):
-    caches, ours = (
-        both.cache.values(),
-        instruments.patch_paths(both.lab, "a2.h1", "k", through_mlps=False, direction="denoise"),
-    )
+    caches, port = both.cache.values(), "q" if both.llama else "k"  # TransformerLens patches a whole group's keys
+    ours = instruments.patch_paths(both.lab, "a2.h1", port, through_mlps=False, direction="denoise")
     theirs = patching.get_act_patch_direct_path(
-        both.model, both.ids["corrupt"], *caches, difference, src_layer=0, src_head=3, component="k", verbose=False
+        both.model, both.ids["corrupt"], *caches, difference, src_layer=0, src_head=3, component=port, verbose=False
     )
     close(ours["a0.h3"], (theirs[2, 1] - both.score["corrupt"]) / both.gap)
 
@@ -93,7 +92,9 @@ def name_of(node):
     return f"m{node.layer}" if "mlp" in node.kind else names.get(node.kind, f"{head}<{node.kind[0]}>")
 
 
-def test_attribution(both):
+def test_edge_attribution(both):
+    if both.llama:
+        pytest.skip("TransformerLens has no edges for grouped keys and values")
     theirs = attribution_patch(both.model, *both.ids.values(), difference, EdgeAttributionConfig("edge"))
     edges = defaultdict(float)
     for (sender, receiver), score in theirs.edge_scores.items():
@@ -102,6 +103,9 @@ def test_attribution(both):
     assert set(ours.names) == set(edges)
     close(ours.values, [edges[name] for name in ours.names])
 
+
+def test_node_attribution(both):
+    theirs = attribution_patch(both.model, *both.ids.values(), difference, EdgeAttributionConfig("node"))
     ours = instruments.attribute_nodes(both.lab, by_position=True, verify=0)
     nodes = {(name_of(node), node.position): score / both.gap for node, score in theirs.node_scores.items()}
     close(ours.values, [[nodes[site, position] for position in range(5)] for site in ours.axes["site"]])
@@ -143,13 +147,19 @@ def test_head_scores(both, ours, name, queries):
     close(ours(both.lab, sequences=3, length=6).values, (patterns * wanted).sum(-1)[..., queries].mean((1, 3)))
 
 
+def test_attention(both):
+    theirs = both.cache["clean"].stack_activation("pattern")
+    close(np.nan_to_num(instruments.attention_pattern(both.lab, "a1.h2", row=2).values), theirs[1, 2, 2])
+    close(instruments.attention_between(both.lab, key=1).values, theirs[..., -1, 2].mean(1))
+
+
 @torch.no_grad()
 def test_circuits_of_weights(both):
     model, weights = both.model, instruments.head_weights(both.lab, "a1.h2")
     close(weights.qk * (tiny.WIDTH / tiny.HEADS) ** 0.5, model.QK[1, 2].AB)
     close(weights.ov, model.OV[1, 2].AB)
     ids = tiny.TOKENIZER.convert_tokens_to_ids(["w1", "w5", "w9"])
-    embedded = torch.nn.functional.layer_norm(model.W_E[ids], [tiny.WIDTH])
+    embedded = (functional.rms_norm if both.llama else functional.layer_norm)(model.W_E[ids], [tiny.WIDTH])
     close(instruments.qk_circuit(both.lab, "a1.h2", ["w1 w5", "w9"]).values, embedded @ weights.qk @ embedded.T)
     expected = embedded @ model.OV[1, 2].AB @ model.W_U[:, ids]
     close(instruments.ov_circuit(both.lab, "a1.h2", ["w1 w5", "w9"]).values, expected)

@@ -14,6 +14,7 @@ from hypotest.instruments.lens_fitting import fit_tuned_lens
 from hypotest.instruments.nodes import attribute_nodes, first_order
 from hypotest.instruments.probe import Probe, fit_probe
 from hypotest.instruments.probing import probe_layers
+from hypotest.instruments.progress import show_progress
 from hypotest.instruments.readout import Readout
 from hypotest.instruments.sweeps import patch_by_position, patch_heads, patch_mlps, patch_paths, patch_stream
 from hypotest.instruments.weights import (
@@ -53,5 +54,6 @@ __all__ = [
     "previous_token_scores",
     "probe_layers",
     "qk_circuit",
+    "show_progress",
     "tuned_lens",
 ]

@@ -26,8 +26,7 @@ def attention_pattern(lab: Lab, head: str | Site, row: int | None = None, *, on:
     patterns = _patterns(lab, frame.chunk, frame.activations(on), site.layer)
     pattern = patterns[0, site.head, : len(labels), : len(labels)].cpu().double().numpy()
     values = np.where(np.tri(len(labels), dtype=bool), pattern, np.nan)
-    title = f"Attention of {site} ({lab.task.place(frame.rows[0])}, {on})"
-    return layout.pairs(title, "attention", {"query": labels, "key": labels}, values)
+    return layout.pairs(f"Attention of {site} ({on} prompt)", "attention", {"query": labels, "key": labels}, values)
 
 
 def attention_between(lab: Lab, key: layout.Position, query: layout.Position = "END", *, on: str = "clean") -> Readout:
@@ -40,37 +39,39 @@ def attention_between(lab: Lab, key: layout.Position, query: layout.Position = "
     return _by_head(lab, f"Attention from {query} to {key} ({on} prompts)", chunks, mean_note(len(lab)))
 
 
-def induction_scores(lab: Lab, *, sequences: int = SEQUENCES, length: int = LENGTH) -> Readout:
+def induction_scores(lab: Lab, *, sequences: int = SEQUENCES, length: int | None = None) -> Readout:
     """On random tokens said twice: attention from the second copy to the token after the same one in the first."""
     return _scores(lab, "Induction", sequences, length)
 
 
-def previous_token_scores(lab: Lab, *, sequences: int = SEQUENCES, length: int = LENGTH) -> Readout:
+def previous_token_scores(lab: Lab, *, sequences: int = SEQUENCES, length: int | None = None) -> Readout:
     """On the same tokens: attention to the token just before."""
     return _scores(lab, "Previous-token", sequences, length)
 
 
-def duplicate_token_scores(lab: Lab, *, sequences: int = SEQUENCES, length: int = LENGTH) -> Readout:
+def duplicate_token_scores(lab: Lab, *, sequences: int = SEQUENCES, length: int | None = None) -> Readout:
     """On the same tokens: attention from the second copy to the same token in the first."""
     return _scores(lab, "Duplicate-token", sequences, length)
 
 
-def repeated_tokens(lab: Lab, sequences: int, length: int) -> Iterator[Ids]:
+def repeated_tokens(lab: Lab, sequences: int, length: int | None) -> Iterator[Ids]:
     """The BOS if the task has one, `length` distinct random tokens, and the same again. They follow the lab's seed."""
     tokenizer, rng = lab.model.tokenizer, lab.random("repeated tokens")
     vocabulary = np.setdiff1d(np.arange(min(len(tokenizer), lab.model.config.vocab_size)), tokenizer.all_special_ids)
     check_count("sequences", sequences, least=1)
+    longest = min(len(vocabulary), (lab.architecture.context - lab.task.bos) // 2)
+    length = min(LENGTH, longest) if length is None else length
     check_count("length", length, least=2)
-    if length > (longest := min(len(vocabulary), (lab.architecture.context - lab.task.bos) // 2)):
+    if length > longest:
         raise InputError(f"length is {length}, but this model's context and vocabulary allow {longest} at most.")
     for _ in range(sequences):
-        yield (tokenizer.bos_token_id,) * lab.task.bos + 2 * tuple(
-            rng.choice(vocabulary, length, replace=False).tolist()
-        )
+        tokens = tuple(rng.choice(vocabulary, length, replace=False).tolist())
+        yield (tokenizer.bos_token_id,) * lab.task.bos + tokens + tokens
 
 
-def _scores(lab: Lab, kind: str, sequences: int, length: int) -> Readout:
+def _scores(lab: Lab, kind: str, sequences: int, length: int | None) -> Readout:
     rows = [Encoded({"clean": ids}) for ids in repeated_tokens(lab, sequences, length)]
+    length = rows[0].length // 2
     back = {"Induction": length - 1, "Previous-token": 1, "Duplicate-token": length}[kind]
     weights = np.eye(rows[0].length, k=-back)
     weights[: lab.task.bos + (1 if kind == "Previous-token" else length)] = 0

@@ -34,7 +34,10 @@ def attribute_logits(lab: Lab, *, on: str = "clean") -> Readout:
 
 @torch.no_grad()
 def _parts(frame: Frame) -> Tensor:
-    """[parts, rows]. The biases are those of the attention outputs, the final norm and the unembedding."""
+    """[parts, rows]. The biases are those of attention's values and output, the final norm and the unembedding.
+
+    A head's attention sums to 1, so the bias in its values, its norm's included, is a constant and not the head's.
+    """
     network, run = frame.engine.network, frame.activations(frame.on)
     norm = Norm(network.final_norm, frame.architecture.width)
 
@@ -53,7 +56,9 @@ def _parts(frame: Frame) -> Tensor:
     parts, biases = [written(at_end(Point("stream"))[None])], difference(norm.bias.expand(1, *final.shape))
     for index in range(frame.architecture.layers):
         layer = network.layer(index)
-        parts.append(written(at_end(Point("heads", index)).transpose(0, 1) @ layer.outputs))
+        weight, bias = layer.ports["v"]
+        value_bias = bias + weight @ Norm(layer.attention_norm, frame.architecture.width).bias
+        parts.append(written((at_end(Point("heads", index)) - value_bias).transpose(0, 1) @ layer.outputs))
         parts.append(written(at_end(Point("mlp", index))[None]))
-        biases = biases + written(layer.project.bias[None, None])
+        biases = biases + written(layer.project(value_bias.reshape(1, -1))[None])
     return torch.cat([*parts, biases])

@@ -14,7 +14,7 @@ from hypotest.engine.program import LOGITS, At, Point, Reading, onwards
 from hypotest.hypothesis.sites import Site
 from hypotest.instruments import layout
 from hypotest.instruments.effects import SHARE, Gap, baselines, distinct, patching_of
-from hypotest.instruments.gradients import INPUT, check_count, gradient_runs, method, moved, verified
+from hypotest.instruments.gradients import INPUT, check_count, gradient_runs, method, moved, tracked_frames, verified
 from hypotest.instruments.norm import Norm
 from hypotest.instruments.readout import TOP, Readout
 from hypotest.lab import passes
@@ -35,7 +35,7 @@ def attribute_edges(lab: Lab, *, direction: str = "denoise", steps: int = 0, ver
     check_count("verify", verify)
     senders, receivers = [Site("input"), *layout.by_head(lab, mlps=True).sites], _receivers(lab)
     totals, measured = np.zeros((len(receivers), len(senders))), []
-    for frame in lab.frames(patching.on):
+    for frame in tracked_frames(lab, patching.on):
         _add_effects(totals, frame, patching.source, steps)
         measured.append(baselines(frame))
     gap = Gap(lab, measured)

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from hypotest.errors import InputError, choose
+from hypotest.instruments.progress import tracked
 from hypotest.lab import passes
 from hypotest.lab.edits import Edits
 from hypotest.lab.frame import Frame
@@ -36,12 +37,12 @@ def patching_of(direction: str) -> Patching:
     return known[direction]
 
 
-def distinct(lab: Lab, columns: Sequence[str] = ("clean", "corrupt")) -> Lab:
+def distinct(lab: Lab) -> Lab:
     """The lab without repeated rows, which would narrow an interval for nothing."""
     first: dict[object, int] = {}
     for row in lab.rows.tolist():
         encoded = lab.prompts.encoded[row]
-        first.setdefault((*(encoded.prompts[column] for column in columns), encoded.answers, encoded.foils), row)
+        first.setdefault((encoded.prompts["clean"], encoded.prompts["corrupt"], encoded.answers, encoded.foils), row)
     return lab.select(first.values())
 
 
@@ -101,18 +102,24 @@ class Gap:
     def shares(self, runs: Sequence[Edits], patching: Patching) -> tuple[np.ndarray, Interval]:
         """Each run's exact effect, as a ratio of means."""
         base = self.clean if patching.on == "clean" else self.corrupt
-        changes = patching.sign * (self.lab.run_many(runs, on=patching.on) - base)
+        changes = patching.sign * (_run_many(self.lab, runs, patching.on) - base)
         return changes.mean(-1) / self.mean, ratio_interval(changes, self.each)
 
     def note(self) -> str:
         pairs = "one pair" if len(self.each) == 1 else f"{len(self.each)} distinct pairs"
         warning = " The model does better on the corrupt prompts." * (self.mean < 0)
+        if len(self.each) > 1 and ratio_interval(self.each, self.each) is None:
+            warning = " It cannot be told from zero, so the shares are unsteady and have no intervals."
         means = f"{self.clean.mean():.3f} clean and {self.corrupt.mean():.3f} corrupt"
         return f"On {pairs}, {self.lab.metric.name} is {means}: a gap of {self.mean:.3f}.{warning}"
 
-    def interval_note(self) -> str:
-        if len(self.each) == 1:
-            return "One pair gives no intervals."
-        if ratio_interval(self.each, self.each) is None:
-            return "The gap cannot be told from zero on these pairs, so the shares are unsteady and have no intervals."
-        return "Intervals are Fieller's for a ratio of means over pairs, each on its own."
+
+def _run_many(lab: Lab, runs: Sequence[Edits], on: str) -> np.ndarray:
+    """`lab.run_many` in the engine's own steps, so that progress can be shown."""
+    values, steps, done = np.empty((len(runs), len(lab))), [], 0
+    for chunk in lab.chunks():
+        size, rows = max(1, passes.WINDOW_ROWS // len(chunk)), slice(done, done := done + len(chunk))
+        steps += [(chunk, slice(start, start + size), rows) for start in range(0, len(runs), size)]
+    for chunk, some, rows in tracked(steps, "Patching"):
+        values[some, rows] = chunk.run_many(runs[some], on)
+    return values

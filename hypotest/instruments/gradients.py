@@ -1,15 +1,17 @@
 """What node and edge attribution share: the gradient passes, and the exact check of the top candidates."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
 from hypotest.engine.program import Mask, Point, Program
 from hypotest.errors import InputError
 from hypotest.instruments.effects import Gap, Patching
+from hypotest.instruments.progress import tracked
 from hypotest.instruments.readout import Readout
 from hypotest.lab.edits import Edits, flattened
 from hypotest.lab.frame import Frame
+from hypotest.lab.lab import Lab
 from hypotest.lab.programs import programs_of
 from hypotest.lab.sources import named_source, replacement
 
@@ -25,6 +27,10 @@ def moved(frame: Frame, source: str) -> Mask:
     """The tokens whose input differs from the source's. Before the first of them, every change is zero."""
     start, end = frame.activations(frame.on)[INPUT], named_source(frame, source)[INPUT]
     return (start != end).any(-1).cpu().numpy() & frame.chunk.real
+
+
+def tracked_frames(lab: Lab, on: str) -> Iterable[Frame]:
+    return tracked(lab.frames(on), "Gradients", total=sum(1 for _ in lab.chunks()))
 
 
 def gradient_runs(frame: Frame, source: str, steps: int, edits: Edits = None) -> Iterator[Program]:

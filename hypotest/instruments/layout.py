@@ -106,4 +106,4 @@ def pairs(title: str, quantity: str, axes: dict[str, list[str]], values: Any) ->
     """A readout of tokens by tokens."""
     rows, columns = axes.values()
     names = np.array([[f"{row} -> {column}" for column in columns] for row in rows])
-    return Readout(title, quantity, axes, names, np.array(values.tolist()))
+    return Readout(title, quantity, axes, names, np.array(values.tolist()), as_grid=True)

@@ -47,9 +47,9 @@ def lens_tokens(lab: Lab, row: int | None = None, lens: Folder | None = None, *,
             tokens += map(repr, lab.prompts.decode(best.indices.tolist()))
     sites = [site.placed(at) for site in streams for at in layout.token_positions(lab, frame.rows[0])]
     grid = layout.Layout({"site": list(map(str, streams)), "position": labels}, sites)
-    title = f"Next tokens by the {'logit' if lens is None else 'tuned'} lens ({lab.task.place(frame.rows[0])}, {on})"
+    title = f"Next tokens by the {'logit' if lens is None else 'tuned'} lens ({on} prompt)"
     columns = {"token": np.reshape(tokens, (len(streams), -1))}
-    return grid.readout(title, "probability", probabilities, columns=columns, ranked=False)
+    return grid.readout(title, "probability", probabilities, columns=columns, ranked=False, as_grid=True)
 
 
 def divergence(final: Tensor, early: Tensor) -> Tensor:

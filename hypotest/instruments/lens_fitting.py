@@ -1,6 +1,6 @@
 """Fits a tuned lens on a text file: each layer's translator learns to match the model's final prediction."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from os import PathLike
 from pathlib import Path
 
@@ -15,7 +15,8 @@ from hypotest.hypothesis.sites import Site
 from hypotest.input_files import read_text, reading
 from hypotest.instruments import layout
 from hypotest.instruments.gradients import check_count
-from hypotest.instruments.lens import divergence
+from hypotest.instruments.lens import Folder, divergence
+from hypotest.instruments.progress import tracked
 from hypotest.instruments.readout import Readout
 from hypotest.instruments.translators import CONFIG, PARAMETERS, Translators
 from hypotest.lab.lab import Lab
@@ -25,18 +26,8 @@ CHARACTERS_PER_TOKEN = 16  # generous: it bounds how much of a large file is tok
 RATE = 0.3  # a first step moves the stream by at most about this share of its size
 
 
-def fit_tuned_lens(
-    lab: Lab,
-    text: str | PathLike[str],
-    lens: str | PathLike[str],
-    *,
-    steps: int = 100,
-    progress: Callable[[int], None] | None = None,
-) -> Readout:
-    """Fit on the file `text`, save to the new folder `lens`, and compare with the logit lens on held-out text.
-
-    `progress` is called with the number of steps done.
-    """
+def fit_tuned_lens(lab: Lab, text: str | PathLike[str], lens: Folder, *, steps: int = 100) -> Readout:
+    """Fit on the file `text`, save to the new folder `lens`, and compare with the logit lens on held-out text."""
     check_count("steps", steps, least=1)
     rng, windows = lab.random("tuned lens"), _windows(lab, Path(text), steps)
     windows = [windows[index] for index in rng.permutation(len(windows))]
@@ -52,7 +43,7 @@ def fit_tuned_lens(
     groups += [{"params": [bias], "lr": RATE * size} for (_, bias), size in zip(tuned.layers, sizes, strict=True)]
     optimiser = torch.optim.Adam(groups)
     schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda step: 1 - step / steps)
-    for step in range(steps):
+    for step in tracked(range(steps), "Fitting"):
         batch = [training[(step * BATCH + index) % len(training)] for index in range(BATCH)]
         with torch.enable_grad():
             for _, loss in _losses(lab, tuned, batch):
@@ -60,8 +51,6 @@ def fit_tuned_lens(
         optimiser.step()
         optimiser.zero_grad()
         schedule.step()
-        if progress:
-            progress(step + 1)
     tuned.write(folder, lab)
 
     after, before = (_mean_losses(lab, translators, held_out) for translators in (tuned, Translators([])))

@@ -11,7 +11,7 @@ from hypotest.errors import InputError
 from hypotest.hypothesis.sites import Site, parse_position
 from hypotest.instruments import layout
 from hypotest.instruments.effects import SHARE, Gap, baselines, distinct, patching_of
-from hypotest.instruments.gradients import check_count, gradient_runs, method, moved, verified
+from hypotest.instruments.gradients import check_count, gradient_runs, method, moved, tracked_frames, verified
 from hypotest.instruments.layout import Position, Positions
 from hypotest.instruments.readout import TOP, Readout
 from hypotest.lab import passes
@@ -73,7 +73,7 @@ def _first_order(
 ) -> tuple[dict[Site, float], Gap]:
     components = layout.by_head(lab, mlps=True).sites
     totals, measured = np.zeros((len(positions), len(components))), []
-    for frame in lab.frames(on):
+    for frame in tracked_frames(lab, on):
         masks = np.stack([frame.where(position) for position in positions])
         effects = _token_effects(frame, np.logical_or.reduce(masks), source, edits, steps)
         totals += np.tensordot(masks, effects.cpu().double().numpy())

@@ -15,7 +15,7 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 
 from hypotest.errors import InputError
-from hypotest.instruments.table import visible
+from hypotest.report.terminal import text
 
 if TYPE_CHECKING:
     from hypotest.instruments.readout import Readout
@@ -25,9 +25,13 @@ BLUE, ORANGE = "#2166ac", "#e08214"
 MOST_LABELS = 160  # along one axis; beyond this, only some cells are labelled
 
 
+def _visible(content: object) -> str:
+    return text(content).plain
+
+
 def figure_of(readout: Readout, top: int) -> Figure:
     figure = Figure(figsize=(7, 4.5), layout="constrained")
-    figure.suptitle(visible(readout.title), fontsize=11, **LITERAL)
+    figure.suptitle(_visible(readout.title), fontsize=11, **LITERAL)
     if readout.values.ndim == 1:
         if readout.ranked:
             figure.set_figheight(1.5 + 0.25 * len(readout.largest(top)))
@@ -35,7 +39,7 @@ def figure_of(readout: Readout, top: int) -> Figure:
         else:
             _curve(figure.subplots(), readout)
         return figure
-    words = next((column for column in readout.columns.values() if column.dtype.kind == "U"), None)
+    words = readout.words
     rows, columns = np.minimum(readout.values.shape, MOST_LABELS)
     width = max(7, 2.5 + columns * (0.3 if words is None else 0.65))
     figure.set_size_inches(width + 5 * bool(readout.beside), max(2.2 + 0.13 * rows, min(2.2 + 0.28 * rows, 9)))
@@ -52,7 +56,7 @@ def _label(axis: Axis, name: str, labels: list[str]) -> None:
     places = range(0, len(labels), -(-len(labels) // MOST_LABELS))
     turned = axis is axis.axes.xaxis and max(map(len, labels)) > 3
     turn: dict[str, Any] = {"rotation": 50, "ha": "right", "rotation_mode": "anchor"} if turned else {}
-    axis.set_ticks(places, [visible(labels[place]) for place in places], fontsize=8, **turn, **LITERAL)
+    axis.set_ticks(places, [_visible(labels[place]) for place in places], fontsize=8, **turn, **LITERAL)
     axis.set_label_text(name)
 
 
@@ -62,14 +66,14 @@ def _heat_map(axes: Axes, readout: Readout, words: np.ndarray | None) -> None:
     image = axes.imshow(
         readout.values, colours, aspect="auto", interpolation="nearest", vmin=-limit * signed, vmax=limit
     )
-    axes.figure.colorbar(image, ax=axes).set_label(visible(readout.quantity), **LITERAL)
+    axes.figure.colorbar(image, ax=axes).set_label(_visible(readout.quantity), **LITERAL)
     for axis, (name, labels) in zip((axes.yaxis, axes.xaxis), readout.axes.items(), strict=True):
         _label(axis, name, labels)
     if words is not None and max(words.shape) <= MOST_LABELS:
         for (row, column), word in np.ndenumerate(words):
             colour = "white" if abs(readout.values[row, column]) > 0.6 * limit else "black"
             style: dict[str, Any] = {"ha": "center", "va": "center", "fontsize": 7, "in_layout": False}
-            axes.text(column, row, visible(str(word))[:12], color=colour, **style, **LITERAL)
+            axes.text(column, row, _visible(word)[:12], color=colour, **style, **LITERAL)
 
 
 def _bars(axes: Axes, readout: Readout, top: int) -> None:
@@ -84,7 +88,7 @@ def _bars(axes: Axes, readout: Readout, top: int) -> None:
         axes.legend(frameon=False)
     _label(axes.yaxis, "", readout.names.flat[order].tolist())
     axes.axvline(0, color="0.3", linewidth=0.8)
-    axes.set_xlabel(visible(readout.quantity), **LITERAL)
+    axes.set_xlabel(_visible(readout.quantity), **LITERAL)
     axes.invert_yaxis()
 
 
@@ -98,7 +102,7 @@ def _curve(axes: Axes, readout: Readout) -> None:
         axes.plot(places, readout.columns[readout.beside], "D--", color=ORANGE, label=readout.beside)
         axes.legend(frameon=False)
     _label(axes.xaxis, name, labels)
-    axes.set_ylabel(visible(readout.quantity), **LITERAL)
+    axes.set_ylabel(_visible(readout.quantity), **LITERAL)
     axes.grid(alpha=0.3)
 
 
@@ -116,10 +120,3 @@ def rendered(figure: Figure, format: str) -> bytes:
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
         figure.savefig(buffer, format=format, dpi=130)
     return buffer.getvalue()
-
-
-def save(figure: Figure, path: str | PathLike[str]) -> None:
-    try:
-        Path(path).write_bytes(rendered(figure, format_of(path)))
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror or error}.") from error

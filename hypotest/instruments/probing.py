@@ -1,5 +1,8 @@
 """Linear probes on the residual stream, layer by layer, against probes of shuffled labels."""
 
+from collections.abc import Sequence
+from itertools import product
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -26,17 +29,17 @@ def probe_layers(lab: Lab, label: str | None = None, at: layout.Position = "END"
             f"a probe reads one token of each prompt, but {at} is several in some. Choose another position."
         )
     columns = ("clean", "corrupt") if label is None else ("clean",)
-    lab = distinct(lab, columns)
+    lab = distinct(lab)
     if len(lab) < 2 * FOLDS:
         raise InputError(
             f"{lab.task.name}: a probe takes {2 * FOLDS} distinct rows at least, and there are {len(lab)}."
         )
-    classes = np.repeat([0, 1], len(lab)) if label is None else _classes(lab, label)
-    rng = lab.random("probe")
-    folds = np.tile(_folds(lab, rng), len(columns))
+    rng, kept = lab.random("probe"), _first_uses(lab, columns)
+    classes = np.repeat([0, 1], len(lab))[kept] if label is None else _classes(lab, label, kept)
+    folds = np.tile(_folds(lab, rng), len(columns))[kept]
     sets = torch.from_numpy(np.stack([classes, *(rng.permutation(classes) for _ in range(SHUFFLES))]))
     streams = zip(*(lab.read(grid.sites, on=column) for column in columns), strict=True)
-    accuracy = np.array([_accuracy(torch.cat(parts).cpu(), sets, folds) for parts in streams])
+    accuracy = np.array([_accuracy(torch.cat(parts).cpu()[kept], sets, folds) for parts in streams])
     baseline = {"shuffled": accuracy[:, 1:].mean(1), "best shuffle": accuracy[:, 1:].max(1)}
     notes = [
         f"Ridge probes of {classes.max() + 1} classes on {len(classes)} prompts, in {FOLDS} folds. The baseline is "
@@ -47,9 +50,17 @@ def probe_layers(lab: Lab, label: str | None = None, at: layout.Position = "END"
     return grid.readout(title, "accuracy", values, columns=baseline, beside="shuffled", ranked=False, notes=notes)
 
 
-def _classes(lab: Lab, label: str) -> np.ndarray:
+def _first_uses(lab: Lab, columns: Sequence[str]) -> list[int]:
+    """Among the columns' prompts, end to end, those that are new to their column. A repeat would be learnt by heart."""
+    first: dict[object, int] = {}
+    for index, (column, row) in enumerate(product(columns, lab.rows)):
+        first.setdefault((column, lab.prompts.encoded[row].prompts[column]), index)
+    return list(first.values())
+
+
+def _classes(lab: Lab, label: str, kept: list[int]) -> np.ndarray:
     choose("column", label, lab.task.variables)
-    names, classes = np.unique([str(lab.task.rows[row][label]) for row in lab.rows], return_inverse=True)
+    names, classes = np.unique([str(lab.task.rows[row][label]) for row in lab.rows[kept]], return_inverse=True)
     if not 1 < len(names) <= len(classes) / 2:
         raise InputError(
             f"the column {label} has {len(names)} distinct values in {len(classes)} rows. A probe takes two classes or "

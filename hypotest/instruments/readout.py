@@ -7,6 +7,7 @@ import io
 import json
 from dataclasses import dataclass, field
 from os import PathLike
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from rich.console import Console, RenderableType
 
 from hypotest.errors import InputError
 from hypotest.instruments.table import table_of
+from hypotest.record.files import write_atomically
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -27,6 +29,7 @@ class Readout:
 
     `names` names each cell. `columns` holds further numbers or text, and `beside` names the one that the picture sets
     against the values. A `ranked` readout lists its largest values first; any other keeps its order.
+    `as_grid` prints two axes as they lie.
     """
 
     title: str
@@ -38,6 +41,7 @@ class Readout:
     columns: dict[str, np.ndarray] = field(default_factory=dict)
     beside: str | None = None
     ranked: bool = True
+    as_grid: bool = False
     notes: list[str] = field(default_factory=list)
 
     def __getitem__(self, name: object) -> float:
@@ -46,6 +50,11 @@ class Readout:
         if not found.size:
             raise InputError(f"{self.title}: there is no {str(name)!r}. The names are such as {self.top(1)[0]!r}.")
         return float(found[0])
+
+    @property
+    def words(self) -> np.ndarray | None:
+        """The first column of text, if there is one."""
+        return next((column for column in self.columns.values() if column.dtype.kind == "U"), None)
 
     def largest(self, count: int | None = TOP) -> np.ndarray:
         """The flat indices of the measured cells, by falling absolute value."""
@@ -66,9 +75,9 @@ class Readout:
             cells.append(cell | {name: _or_none(column.item(index)) for name, column in self.columns.items()})
         return cells
 
-    def to_json(self) -> str:
+    def to_json(self, **provenance: Any) -> str:
         grid = np.where(np.isfinite(self.values), self.values.astype(object), None)  # type: ignore[call-overload]
-        described = {"format": 1, "title": self.title, "quantity": self.quantity, "notes": self.notes}
+        described = {"format": 1, **provenance, "title": self.title, "quantity": self.quantity, "notes": self.notes}
         return json.dumps(described | {"axes": self.axes, "values": grid.tolist(), "cells": self.cells()})
 
     def table(self, top: int = TOP) -> RenderableType:
@@ -82,9 +91,9 @@ class Readout:
 
     def save(self, path: str | PathLike[str], top: int = TOP) -> None:
         """Write the picture, as SVG or PNG by the file's ending."""
-        from hypotest.instruments.picture import save
+        from hypotest.instruments.picture import format_of, rendered
 
-        save(self.figure(top), path)
+        write_atomically(Path(path), rendered(self.figure(top), format_of(path)))
 
     def __rich__(self) -> RenderableType:
         return self.table()
@@ -92,7 +101,7 @@ class Readout:
     def __repr__(self) -> str:
         console = Console(file=(text := io.StringIO()), width=120, color_system=None, force_jupyter=False)
         console.print(self.table())
-        return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
+        return text.getvalue().rstrip()
 
     def _repr_png_(self) -> str:
         from hypotest.instruments.picture import rendered

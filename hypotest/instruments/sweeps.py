@@ -1,6 +1,7 @@
 """Exact patching sweeps: one run for each site."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -22,9 +23,7 @@ def patch_heads(lab: Lab, at: Position | None = None, *, direction: str = "denoi
 def patch_mlps(lab: Lab, at: Position | None = None, *, direction: str = "denoise") -> Readout:
     """Patch each MLP, at one position or at all."""
     grid = layout.by_layer([mlp.placed(at) for mlp in lab.architecture.all_mlps()])
-    readout = _sweep(lab, "Patching MLPs", grid, patching_of(direction))
-    readout.ranked = False
-    return readout
+    return replace(_sweep(lab, "Patching MLPs", grid, patching_of(direction)), ranked=False)
 
 
 def patch_by_position(
@@ -40,7 +39,7 @@ def patch_by_position(
 def patch_stream(lab: Lab, positions: Positions = None, *, direction: str = "denoise") -> Readout:
     """Causal tracing: patch the residual stream that enters each block, at each position in turn."""
     grid = layout.by_position(lab, [Site("resid", layer) for layer in range(lab.architecture.layers)], positions)
-    return _sweep(lab, "Patching the residual stream", grid, patching_of(direction))
+    return replace(_sweep(lab, "Patching the residual stream", grid, patching_of(direction)), as_grid=True)
 
 
 def patch_paths(
@@ -76,5 +75,5 @@ def _sweep(
     shares, interval = gap.shares(edits, patching)
     blank = np.array([np.nan if edit is None else 0 for edit in edits])
     bounds = interval and (interval[0] + blank, interval[1] + blank)
-    notes = [gap.note(), gap.interval_note()]
+    notes = [gap.note(), *["Intervals are Fieller's for a ratio of means over pairs, each on its own."] * bool(bounds)]
     return grid.readout(f"{title} ({patching.name})", SHARE, shares + blank, bounds, notes=notes)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import json
 from dataclasses import dataclass
 from os import PathLike
@@ -15,6 +16,7 @@ from torch.nn import functional
 from hypotest.errors import InputError, located
 from hypotest.input_files import json_values, read_text, reading
 from hypotest.lab.lab import Lab
+from hypotest.record.files import write_atomically
 
 CONFIG, PARAMETERS, KIND = "config.json", "params.pt", "linear_tuned_lens"
 
@@ -39,6 +41,12 @@ class Translators:
             raise InputError(
                 f"{folder} is not a tuned lens for {lab.model.name}, which has {layers} layers of width {width}: its "
                 f"{CONFIG} gives num_hidden_layers {sizes[0]} and d_model {sizes[1]}."
+            )
+        fitted_on = str(config.get("base_model_name_or_path") or lab.model.name)
+        if Path(fitted_on).name.casefold() != Path(lab.model.name).name.casefold():
+            raise InputError(
+                f"{folder} is a tuned lens for {fitted_on}, not for {lab.model.name}. To use it all the same, change "
+                f"base_model_name_or_path in its {CONFIG}."
             )
         state = _state(path)
         if not config.get("bias", True):
@@ -65,8 +73,9 @@ class Translators:
         state: dict[str, Tensor] = {}
         for index, (weight, bias) in enumerate(self.layers):
             state |= {f"{index}.weight": weight.detach().cpu(), f"{index}.bias": bias.detach().cpu()}
-        torch.save(state, folder / PARAMETERS)
-        (folder / CONFIG).write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
+        torch.save(state, buffer := io.BytesIO())
+        write_atomically(folder / PARAMETERS, buffer.getvalue())
+        write_atomically(folder / CONFIG, json.dumps(config, indent=2) + "\n")
 
 
 def _config(path: Path) -> dict[str, Any]:

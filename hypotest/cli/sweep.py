@@ -1,0 +1,129 @@
+"""hypotest sweep"""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from hypotest.cli import options
+from hypotest.cli.sweep_kinds import KINDS, LISTING, instrument_of
+from hypotest.errors import InputError, choose
+
+if TYPE_CHECKING:
+    from hypotest.tasks.task import Task
+
+BUILT_IN_ROWS, PROBE_ROWS = 32, 128
+SKIPPED_ROWS = 2048  # a verdict tests a built-in task's first rows, so readings are taken on later ones
+
+
+def _text(metavar: str, help: str) -> Any:
+    return Option(metavar=metavar, help=help)
+
+
+def _count(least: int, help: str) -> Any:
+    return Option(min=least, metavar="N", help=help)
+
+
+def _listed(entries: list[str] | None) -> list[str] | None:
+    return [part.strip() for entry in entries for part in entry.split(",")] if entries else None
+
+
+def sweep(
+    kind: Annotated[str, Argument(metavar="KIND", help="One of the kinds above.")],
+    prompts: options.Prompts = None,
+    task: options.TaskName = None,
+    sentence: Annotated[str | None, _text("TEXT", "lens-tokens, pattern, qk, ov: read this, not a task.")] = None,
+    limit: Annotated[int | None, _count(1, "Rows to use. Default: all of a file, or 32 (probes: 128).")] = None,
+    at: Annotated[str | None, _text("POSITION", "heads, mlps, paths, nodes: default all. probes: END.")] = None,
+    positions: Annotated[list[str] | None, _text("A,B", "positions, stream, nodes: the positions.")] = None,
+    by_position: Annotated[bool, Option("--by-position", help="nodes: one estimate for each position.")] = False,
+    sites: Annotated[list[str] | None, _text("A,B", "positions: what to patch. Default: every head.")] = None,
+    direction: Annotated[str | None, _text("NAME", "denoise or noise. Default: denoise (paths: noise).")] = None,
+    receivers: Annotated[list[str] | None, _text("A,B", "paths: sites such as a9.h9@END. Default: logits.")] = None,
+    into: Annotated[str | None, _text("PORTS", "paths: default qkv. composition: q, k (default) or v.")] = None,
+    through_mlps: Annotated[bool | None, Option(help="paths: let MLPs carry the change. Default: yes.")] = None,
+    steps: Annotated[int | None, _count(0, "nodes, edges: integrated gradients. fit-lens: default 100.")] = None,
+    verify: Annotated[int | None, _count(0, "nodes, edges: how many to patch exactly. Default: 15.")] = None,
+    on: Annotated[str | None, _text("COLUMN", "logits, lenses, pattern, attention: clean or corrupt.")] = None,
+    lens: Annotated[str | None, _text("FOLDER", "A tuned lens, in the tuned-lens library's format.")] = None,
+    text: Annotated[str | None, _text("FILE", "fit-lens: the text to fit on.")] = None,
+    label: Annotated[str | None, _text("COLUMN", "probes: what to predict. Default: clean or corrupt.")] = None,
+    head: Annotated[str | None, _text("SITE", "pattern, qk, ov, composition: a head such as a9.h9.")] = None,
+    row: Annotated[int | None, _count(0, "lens-tokens, pattern: the task's row, from 0.")] = None,
+    query: Annotated[str | None, _text("POSITION", "attention: where from. Default: END.")] = None,
+    key: Annotated[str | None, _text("POSITION", "attention: where to.")] = None,
+    sequences: Annotated[int | None, _count(1, "Head scores: how many random sequences. Default: 8.")] = None,
+    length: Annotated[int | None, _count(2, "Head scores: tokens before the repeat. Default: 24.")] = None,
+    top: Annotated[int, _count(1, "How many of a ranking to show.")] = 15,
+    picture: Annotated[Path | None, _text("FILE", "An .svg or .png. Default: a new SVG in .hypotest/sweeps.")] = None,
+    as_json: options.Json = False,
+    seed: Annotated[int, _count(0, "The seed for random tokens, folds, shuffles and fitting.")] = 0,
+    model: options.Model = options.GPT2,
+    device: options.Device = None,
+    memory: options.Memory = None,
+    plugins: options.Plugins = None,
+    join: options.Join = " ",
+    bos: options.Bos = True,
+    metric: options.MetricName = None,
+) -> None:
+    """Read a model with one instrument, to find a hypothesis. A reading suggests, and is never a verdict."""
+    choose("kind", kind := kind.replace("_", "-"), KINDS)
+    offered = {
+        **{"at": at, "positions": _listed(positions), "by_position": by_position or None, "sites": _listed(sites)},
+        **{"direction": direction, "receivers": _listed(receivers), "into": into, "through_mlps": through_mlps},
+        **{"steps": steps, "verify": verify, "on": on, "lens": lens, "text": text, "label": label, "head": head},
+        **{"row": row, "query": query, "key": key, "sequences": sequences, "length": length},
+    }
+    texts = _texts(kind, sentence, has_task=prompts is not None or task is not None)
+    rows = None if texts else _rows(options.task_of(prompts, task, join, bos, metric), kind, limit)
+
+    from hypotest.instruments import show_progress
+    from hypotest.instruments.picture import format_of
+    from hypotest.lab.lab import Lab
+    from hypotest.record.files import home, new_record_path
+    from hypotest.report import terminal
+    from hypotest.tasks.task import Task
+
+    given = {name: value for name, value in offered.items() if value is not None}
+    instrument, arguments = instrument_of(kind, given, offered)
+    format_of(picture := picture or home() / "sweeps" / f"{new_record_path().stem}-{kind}.svg")
+    with options.quiet_stdout():
+        settings: dict[str, Any] = {"device": device, "memory": memory, "seed": seed, "plugins": plugins or ()}
+        if rows is None:
+            lab = Lab(model, Task.from_texts(texts, bos), metric="negative_kl", **settings).on_texts(texts)
+        else:
+            lab = Lab(model, rows, metric=None if KINDS[kind].reads == "pairs" else "negative_kl", **settings)
+        with show_progress():
+            readout = instrument(lab, **arguments)
+
+    screen = terminal.console(stderr=as_json)
+    screen.print(readout.table(top))
+    if KINDS[kind].reads == "model" and (prompts or task or sentence):
+        screen.print(terminal.text(f"sweep {kind} reads the model alone, so the prompts were not used.", "yellow"))
+    if as_json:
+        source = {"model": lab.model.name, "revision": lab.model.revision, "task": rows and rows.name, "bos": bos}
+        print(readout.to_json(kind=kind, options=arguments, seed=seed, **source))
+    readout.save(picture, top)
+    screen.print(terminal.text(f"Picture: {picture}", "dim"), soft_wrap=True)
+
+
+def _texts(kind: str, sentence: str | None, has_task: bool) -> list[str]:
+    """What the lab holds in place of a task, if anything."""
+    reads = KINDS[kind].reads
+    if reads == "pairs" and sentence is not None:
+        raise InputError(f"sweep {kind} takes pairs from --prompts FILE or --task NAME, not a --sentence.")
+    if reads == "prompt" and has_task == (sentence is not None):
+        raise InputError(f"sweep {kind} takes one of --sentence TEXT, --prompts FILE and --task NAME.")
+    return ["."] if reads == "model" else [] if sentence is None else [sentence]
+
+
+def _rows(task: Task, kind: str, limit: int | None) -> Task:
+    if not task.generated:
+        return task.take(limit or len(task))
+    supply = task.take(SKIPPED_ROWS + (limit or (PROBE_ROWS if kind == "probes" else BUILT_IN_ROWS)))
+    return supply.select(range(SKIPPED_ROWS, len(supply)))
+
+
+sweep.__doc__ = f"{sweep.__doc__}\n\n{LISTING}"
