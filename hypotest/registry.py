@@ -4,6 +4,7 @@ import hashlib
 import importlib
 import os
 import sys
+import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from importlib import metadata
@@ -14,12 +15,13 @@ from typing import Any
 import pluggy
 
 from hypotest import hooks
-from hypotest.errors import InputError
+from hypotest.errors import InputError, choose
 from hypotest.lab.metrics import Metric
 from hypotest.models.family import Family
 from hypotest.plan.checks import Experiment
 
 CORE_PLUGINS = ("hypotest.lab.metrics", "hypotest.models.families", "hypotest.circuits.readers")
+HOOKS = [name for name in vars(hooks) if name.startswith("hypotest_")]
 
 
 def import_file(path: Path) -> ModuleType:
@@ -34,8 +36,9 @@ def import_file(path: Path) -> ModuleType:
 class Registry:
     """The installed plugins, and any `extra` ones: files, module names or objects."""
 
-    def __init__(self, extra: Iterable[Any] = ()) -> None:
-        self.extra = [extra] if isinstance(extra, str | os.PathLike) else list(dict.fromkeys(extra))
+    def __init__(self, extra: Any = ()) -> None:
+        listed = list(extra) if isinstance(extra, Iterable) and not isinstance(extra, str) else [extra]
+        self.extra: list[Any] = list({_identity(plugin): plugin for plugin in listed}.values())
         self._manager = pluggy.PluginManager("hypotest")
         self._manager.add_hookspecs(hooks)
         for name in CORE_PLUGINS:
@@ -52,8 +55,12 @@ class Registry:
         if self._manager.is_registered(plugin):
             return
         self._manager.register(plugin, name)
-        self._manager.check_pending()
-        if not self._manager.get_hookcallers(plugin):
+        marked = [caller.name for caller in self._manager.get_hookcallers(plugin) or ()]
+        for hook in marked:
+            choose("hook", hook, HOOKS)
+        if unmarked := [hook for hook in HOOKS if hasattr(plugin, hook) and hook not in marked]:
+            raise InputError(f"{unmarked[0]} would never be called. Mark it with @ht.hookimpl.")
+        if not marked:
             raise InputError("it implements no hook. Mark hypotest_experiments with @ht.hookimpl.")
 
     def provided(self, hook: str, kind: type) -> list[tuple[str, Any]]:
@@ -89,6 +96,10 @@ class Registry:
     def families(self) -> dict[str, Family]:
         return self._named("hypotest_families", Family, "model_type")
 
+    def readers(self) -> list[str]:
+        """The plugins that read circuit files, in the order in which they are asked."""
+        return [found.plugin_name for found in reversed(self._manager.hook.hypotest_read_circuit.get_hookimpls())]
+
     def read_circuit(self, path: Path, top: int | None) -> Any:
         """The graph from the first plugin that knows the file's format, or None."""
         return self._manager.hook.hypotest_read_circuit(path=path, top=top)
@@ -98,14 +109,32 @@ def registry_of(plugins: "Registry | Iterable[Any]") -> Registry:
     return plugins if isinstance(plugins, Registry) else Registry(plugins)
 
 
+def _identity(plugin: Any) -> object:
+    """Equal for two spellings of one file."""
+    return Path(plugin).resolve() if isinstance(plugin, str | os.PathLike) else id(plugin)
+
+
 def _imported(name: str) -> ModuleType:
-    return import_file(Path(name)) if name.endswith(".py") else importlib.import_module(name)
+    if name.endswith(".py"):
+        if not Path(name).is_file():
+            raise InputError("there is no such file.")
+        return import_file(Path(name))
+    if not all(part.isidentifier() for part in name.split(".")):
+        raise InputError("a plugin is a .py file, or the name of an installed module.")
+    return importlib.import_module(name)
 
 
 @contextmanager
 def _loading(name: str) -> Iterator[None]:
     try:
         yield
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         cause = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
-        raise InputError(f"plugin {name} failed to load: {cause}") from error
+        raise InputError(f"plugin {name} failed to load: {cause}{_place(error)}") from error
+
+
+def _place(error: BaseException) -> str:
+    """The line of the plugin's own code that was running, if any was."""
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [frame for frame in frames if frame.name == "<module>" or frame.name in HOOKS]
+    return f" ({own[0].filename}:{own[0].lineno})" if own else ""

@@ -4,7 +4,7 @@ from hypotest.cli import options
 
 
 def plugins(extra: options.Plugins = None) -> None:
-    """List the installed experiments, metrics and model families."""
+    """List the installed experiments, metrics, model families and circuit readers."""
     from hypotest.plan.checks import Experiment, options_of
     from hypotest.registry import Registry
     from hypotest.report.terminal import console, table, text
@@ -14,6 +14,11 @@ def plugins(extra: options.Plugins = None) -> None:
     for plugin, experiment in registry.provided("hypotest_experiments", Experiment):
         settings = ", ".join(f"{name}={value!r}" for name, value in options_of(experiment).items())
         rows.add_row(*map(text, (experiment.name, ", ".join(experiment.claims), settings, plugin)))
+    others = {
+        "Metrics": registry.metrics(),
+        "Model families": registry.families(),
+        "Circuit readers": registry.readers(),
+    }
     screen = console()
     screen.print(rows)
-    screen.print(text(f"\nMetrics: {', '.join(registry.metrics())}\nModel families: {', '.join(registry.families())}"))
+    screen.print(text("".join(f"\n{kind}: {', '.join(names)}" for kind, names in others.items())))

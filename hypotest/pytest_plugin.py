@@ -1,0 +1,150 @@
+"""`pytest --hypotest` runs each hypothesis as a test.
+
+Every pytest run in the environment loads this file, so the rest of hypotest is imported only after the flag is seen.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+if TYPE_CHECKING:
+    from hypotest.hypothesis.hypothesis import Hypothesis
+    from hypotest.record.schema import Result
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    add = parser.getgroup("hypotest").addoption
+    add("--hypotest", action="store_true", help="Run each module-level ht.Hypothesis as a test.")
+    add("--hypotest-seed", type=int, metavar="N", help="The seed for the split of rows and for controls.")
+    add("--hypotest-model", metavar="NAME", help="A hub name or a folder, in place of each hypothesis's model.")
+    add("--hypotest-device", metavar="NAME", help="cpu, cuda, cuda:1 or mps. Default: CUDA if there is one.")
+    add("--hypotest-plugin", action="append", default=[], metavar="FILE", help="Load a plugin file or module.")
+    add("--hypotest-html", type=Path, metavar="FILE", help="Write the report as one HTML page.")
+    add("--hypotest-fresh", action="store_true", help="Measure again what is already stored.")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    if config.option.hypotest:
+        config.pluginmanager.register(Run(config), "hypotest-run")
+
+
+class Run:
+    """Collects hypotheses, and judges them in one session with one record."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        from hypotest.errors import InputError
+        from hypotest.runner.session import Session
+
+        given = config.option
+        self.html: Path | None = given.hypotest_html and given.hypotest_html.absolute()
+        if self.html and config.getoption("numprocesses", None):
+            raise pytest.UsageError("--hypotest-html needs one process, as each worker of -n keeps its own record.")
+        options = {name: getattr(given, f"hypotest_{name}") for name in ("seed", "model", "device", "fresh")}
+        try:
+            self.session = Session(plugins=given.hypotest_plugin, **options)
+        except InputError as error:
+            raise pytest.UsageError(_shown(error)) from error
+        self.lines: list[str] = []
+        self._loaded: dict[Any, Any] = {}
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> Generator[None, list[Any], list[Any]]:
+        """A hypothesis file is read as `hypotest run` reads it, and not as a test module too."""
+        from hypotest.runner.collect import is_hypothesis_file
+
+        found = yield
+        if any(map(file_path.match, parent.config.getini("python_files"))) or not is_hypothesis_file(file_path):
+            return found
+        others = [collector for collector in found if not isinstance(collector, pytest.Module)]
+        return [HypothesisFile.from_parent(parent, path=file_path), *others]
+
+    def pytest_pycollect_makeitem(self, collector: pytest.Collector, name: str, obj: object) -> list[Any] | None:
+        """Hypotheses in ordinary test modules count too, each under its first name."""
+        from hypotest.hypothesis.hypothesis import Hypothesis
+
+        if not isinstance(collector, pytest.Module) or not issubclass(type(obj), Hypothesis):
+            return None
+        first = next(key for key, value in vars(collector.obj).items() if value is obj)
+        return [HypothesisItem.from_parent(collector, name=name, hypothesis=obj)] if name == first else []
+
+    def judge(self, item: HypothesisItem) -> Result:
+        """A model stays loaded for as long as a later test names it."""
+        items = [other for other in item.session.items if isinstance(other, HypothesisItem)]
+        name = item.name if sum(other.name == item.name for other in items) == 1 else item.nodeid
+        plan = self.session.plan(name, item.hypothesis)
+        later = [other.hypothesis.model for other in items[items.index(item) + 1 :]]
+        loaded = self._loaded | {item.hypothesis.model: plan.lab.model}
+        self._loaded = {model: source for model, source in loaded.items() if model in later}
+        result = self.session.judge(plan)
+        self.session.keep(result)
+        return result
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        from hypotest.errors import InputError
+        from hypotest.record.files import record_of
+
+        if not self.session.results:
+            return
+        self.lines.append(f"hypotest record: {self.session.path}")
+        if self.html:
+            from hypotest.report.page import write_page
+
+            try:
+                write_page(record_of(self.session.results), self.html)
+                self.lines.append(f"hypotest report: {self.html}")
+            except InputError as error:
+                self.lines.append(f"hypotest report: error: {error}")
+                session.exitstatus = pytest.ExitCode.USAGE_ERROR
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        for line in self.lines:
+            terminalreporter.write_line(_shown(line))
+
+
+class HypothesisFile(pytest.File):
+    def collect(self) -> Iterator[HypothesisItem]:
+        from hypotest.errors import InputError
+        from hypotest.runner.collect import hypotheses_in
+
+        try:
+            found = hypotheses_in(self.path)
+        except InputError as error:
+            raise self.CollectError(_shown(error)) from error
+        for name, hypothesis in found.items():
+            yield HypothesisItem.from_parent(self, name=name, hypothesis=hypothesis)
+
+
+class HypothesisItem(pytest.Item):
+    """Passes if the verdict is the expected one, and no experiment crashed."""
+
+    def __init__(self, *, hypothesis: Hypothesis, **options: Any) -> None:
+        super().__init__(**options)
+        self.hypothesis = hypothesis
+
+    def runtest(self) -> None:
+        from hypotest.errors import InputError
+
+        run = self.config.pluginmanager.get_plugin("hypotest-run")
+        assert isinstance(run, Run)
+        try:
+            result = run.judge(self)
+        except InputError as error:
+            raise pytest.fail.Exception(_shown(error), pytrace=False) from None
+        self.user_properties.append(("verdict", result.verdict.value))
+        if result.errors or not result.as_expected:
+            pytest.fail("An experiment crashed.\n" * bool(result.errors) + str(result), pytrace=False)
+        self.add_report_section("call", "evidence", str(result))
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        file, _, line = self.hypothesis.place.rpartition(":")
+        return self.path, int(line) - 1 if Path(file).resolve() == self.path.resolve() else 0, self.name
+
+
+def _shown(message: object) -> str:
+    from hypotest.report.terminal import text
+
+    return text(message).plain

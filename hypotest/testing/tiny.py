@@ -1,0 +1,97 @@
+"""A tiny random model of each built-in family, with a word-level tokenizer and a ragged task. Nothing is downloaded."""
+
+import random
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import networkx as nx
+import torch
+import transformers
+from tokenizers import Tokenizer, models, pre_tokenizers
+
+from hypotest.errors import choose
+from hypotest.hypothesis.hypothesis import Hypothesis
+from hypotest.tasks.task import Task
+
+WORDS = [f"w{index}" for index in range(30)]
+SPECIAL = ["<s>", "<unk>"]
+LAYERS, HEADS, WIDTH = 3, 4, 32
+FAMILIES: dict[str, dict[str, int]] = {
+    "gpt2": {},
+    "gpt_neox": {"intermediate_size": 48},
+    "llama": {"intermediate_size": 48, "num_key_value_heads": 2},
+}
+HYPOTHESIS_ROWS = 160
+
+
+def word_tokenizer(words: Sequence[str] = WORDS) -> Any:
+    """One token for each word, after the BOS and the unknown token."""
+    tokenizer = Tokenizer(models.WordLevel({w: i for i, w in enumerate([*SPECIAL, *words])}, unk_token="<unk>"))
+    tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    return transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer, bos_token="<s>", unk_token="<unk>")
+
+
+def tiny_model(family: str = "gpt2") -> Any:
+    """A new model of 3 layers, 4 heads and width 32, with the same random weights each time."""
+    choose("family", family, FAMILIES)
+    config = transformers.AutoConfig.for_model(
+        family,
+        vocab_size=len(SPECIAL) + len(WORDS),
+        max_position_embeddings=40,
+        bos_token_id=0,
+        eos_token_id=0,
+        num_hidden_layers=LAYERS,
+        num_attention_heads=HEADS,
+        hidden_size=WIDTH,
+        **FAMILIES[family],
+    )
+    built = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval()
+    generator = torch.Generator().manual_seed(0)
+    for name, weight in built.named_parameters():
+        gain = weight.ndim == 1 and name.endswith("weight")
+        weight.data = gain + 0.2 * torch.randn(weight.shape, generator=generator)
+    return built
+
+
+def tiny_task(rows: int = 6, seed: int = 0, long_answers: bool = False) -> Task:
+    """Prompts of three shapes that differ at position A, and sometimes at B. The answers are random."""
+    rng, listed = random.Random(seed), []
+    for _ in range(rows):
+        length, a, b = rng.choice([(4, 0, 2), (6, 1, 3), (7, 2, 5)])
+        clean = rng.choices(WORDS, k=length)
+        corrupt = clean.copy()
+        for index in [a, b][: rng.randint(1, 2)]:
+            corrupt[index] = rng.choice([word for word in WORDS if word != clean[index]])
+        words = rng.sample(WORDS, 6)
+        answer, foil = (" ".join(words[i : i + (rng.randint(1, 3) if long_answers else 1)]) for i in (0, 3))
+        prompts = {"clean": " ".join(clean), "corrupt": " ".join(corrupt)}
+        listed.append({**prompts, "answer": answer, "foil": foil, "@A": a, "@B": b})
+    return Task(listed)
+
+
+def tiny_hypothesis(
+    graph: nx.DiGraph | None = None, claims: Iterable[str] | None = None, family: str = "gpt2", **options: Any
+) -> Hypothesis:
+    """A hypothesis on the tiny model, by default of a path from the input through two groups of heads to the logits.
+
+    Each row's answer is the word that its corruption lowers most, and its foil the one raised most, so there is a gap.
+    """
+    if graph is None:
+        graph = nx.DiGraph([("input", "early"), ("early", "late"), ("late", "logits")])
+        graph.add_node("early", components=["a0.h0", "a0.h1"], at="A")
+        graph.add_node("late", components=["a1.h2", "a1.h3"], at="END")
+    model, tokenizer, rows = tiny_model(family), word_tokenizer(), tiny_task(HYPOTHESIS_ROWS).rows
+    clean, corrupt = (_next_words(model, tokenizer, [row[side] for row in rows]) for side in ("clean", "corrupt"))
+    for row, lowered in zip(rows, clean - corrupt, strict=True):
+        row |= {"answer": WORDS[lowered.argmax()], "foil": WORDS[lowered.argmin()]}
+    task = Task(rows, name="tiny")
+    return Hypothesis("A guess.", model=model, tokenizer=tokenizer, task=task, graph=graph, claims=claims, **options)
+
+
+@torch.no_grad()
+def _next_words(model: Any, tokenizer: Any, prompts: list[str]) -> torch.Tensor:
+    """The logits [prompts, words] after each prompt."""
+    encoded = [torch.tensor(tokenizer.encode(f"<s> {prompt}")) for prompt in prompts]
+    ids = torch.nn.utils.rnn.pad_sequence(encoded, batch_first=True)
+    logits = model(ids, attention_mask=torch.ones_like(ids)).logits
+    return logits[range(len(ids)), [len(row) - 1 for row in encoded], len(SPECIAL) :]
