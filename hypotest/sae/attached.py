@@ -1,0 +1,85 @@
+"""An SAE at one site of a model, and the edits that it gives."""
+
+import math
+from numbers import Real
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from hypotest.errors import InputError
+from hypotest.hypothesis.sites import Site, parse_site
+from hypotest.lab.edits import Apply
+from hypotest.lab.lab import Lab
+from hypotest.sae.coders import PIECE, Coder, LensCoder
+from hypotest.sae.config import checked_features
+from hypotest.sae.loading import config_of, load, name_of, validate
+from hypotest.sae.tokens import tokens_at
+
+TIE = 1e-6  # reconstruction errors closer than this share of the vectors' mean square are equal
+
+
+def attach(lab: Lab, sae: Any, site: str | Site, centre: bool | None = None) -> "Attached":
+    """Load `sae` for a site. Unless `centre` says, each token's mean is subtracted if that reconstructs it better."""
+    site = parse_site(site)
+    validate(sae, site, lab.architecture)
+    loaded = load(sae, site, lab.model.device)
+    validate(loaded, site, lab.architecture)
+    return Attached(lab, loaded, site, centre, name_of(sae))
+
+
+class Attached:
+    """`tokens` holds the site's vectors on the lab's clean prompts. Methods take raw vectors [tokens, width]."""
+
+    @torch.no_grad()
+    def __init__(self, lab: Lab, sae: Any, site: Site, centre: bool | None, name: str) -> None:
+        self.lab, self.sae, self.site, self.name = lab, sae, site, name
+        self.coder = Coder(sae) if config_of(sae) is None else LensCoder(sae)
+        self.tokens = tokens_at(lab, site)
+        self.size = self.coder.size(self.tokens.values[:2])
+        self.centred = self._better_centred() if centre is None else centre
+
+    def _better_centred(self) -> bool:
+        values = self.tokens.values[self.tokens.columns > 0]
+        if not len(values):
+            return False
+        raw, centred = (
+            sum(float((self.coder.reconstruct(piece) - piece).square().sum()) for piece in given.split(PIECE))
+            for given in (values, values - values.mean(-1, keepdim=True))
+        )
+        return centred < raw - TIE * float(values.square().sum())
+
+    def _seen(self, values: Tensor) -> Tensor:
+        return values - values.mean(-1, keepdim=True) if self.centred else values
+
+    def encode(self, values: Tensor) -> Tensor:
+        """The activations [tokens, features]."""
+        with torch.set_grad_enabled(values.requires_grad):
+            return self.coder.encode(self._seen(values)).clone()
+
+    def reconstruct(self, values: Tensor) -> Tensor:
+        """A mean that was subtracted is put back."""
+        with torch.set_grad_enabled(values.requires_grad):
+            seen = self._seen(values)
+            return self.coder.reconstruct(seen) + (values - seen)
+
+    def shift(self, values: Tensor, features: Any, value: float = 0.0) -> Tensor:
+        """What clamping adds to each vector: (value - activation) times the decoder's row, summed over features."""
+        with torch.set_grad_enabled(values.requires_grad):
+            listed = checked_features(features, self.size)
+            return torch.cat([self.coder.shift(piece, listed, value) for piece in self._seen(values).split(PIECE)])
+
+    def clamp(self, features: Any, value: float = 0.0, scale: float = 1.0) -> Apply:
+        """The edit that sets the features to `value` and keeps the SAE's error. `scale` multiplies the shift."""
+        listed = checked_features(features, self.size)
+        if not isinstance(value, Real) or not math.isfinite(value):
+            raise InputError(f"features are clamped to a finite number, not {value!r}.")
+        return self.apply(lambda values: values + scale * self.shift(values, listed, value))
+
+    def apply(self, function: Any) -> Apply:
+        """An edit of the tokens that the SAE is attached to."""
+        return Apply(self.site, function, skip_first=self.site.at is None)
+
+    def at(self, position: str | None) -> "Attached":
+        """The same SAE, with the same centring, at another position or at all."""
+        return Attached(self.lab, self.sae, self.site.placed(position), self.centred, self.name)

@@ -1,0 +1,87 @@
+"""An SAE's arithmetic on vectors [tokens, width], for any object and, faster, for SAELens's own."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from hypotest.errors import InputError
+
+PIECE = 1024  # tokens that are encoded at once
+
+
+class Coder:
+    """Assumes nothing of the decoder. Each decode follows an encode, in which an SAE may note its input's norm."""
+
+    def __init__(self, sae: Any) -> None:
+        self.sae = sae
+
+    def encode(self, values: Tensor) -> Tensor:
+        return self.sae.encode(values.clone())
+
+    def reconstruct(self, values: Tensor) -> Tensor:
+        return self.sae.decode(self.encode(values))
+
+    def shift(self, values: Tensor, features: Sequence[int], value: float) -> Tensor:
+        """How the reconstruction moves when the features are set to `value`."""
+        activations = self.encode(values).clone()
+        activations[:, list(features)] = value
+        return self.sae.decode(activations) - self.reconstruct(values)
+
+    def norms(self, example: Tensor, size: int) -> Tensor:
+        """The length of each feature's direction, up to a common factor. `example` is one token's vector."""
+        norms = []
+        for features in torch.arange(size, device=example.device).split(PIECE):
+            values = example.expand(len(features), -1)
+            units = torch.zeros_like(self.encode(values))
+            origin = self.sae.decode(units.clone())
+            self.encode(values)
+            norms.append((self.sae.decode(units.scatter_(1, features[:, None], 1)) - origin).norm(dim=-1))
+        return torch.cat(norms)
+
+    def size(self, values: Tensor) -> int:
+        """The number of features, once the SAE is seen to map these vectors to activations and back."""
+        try:
+            activations, decoded = self.encode(values), self.reconstruct(values)
+        except (RuntimeError, ValueError, TypeError, IndexError) as error:
+            raise InputError(f"the SAE cannot encode and decode vectors of width {values.shape[1]}: {error}") from error
+        if not isinstance(activations, Tensor) or activations.shape[:-1] != values.shape[:1]:
+            raise InputError("the SAE's encode must map a tensor [tokens, width] to one tensor [tokens, features].")
+        if not isinstance(decoded, Tensor) or decoded.shape != values.shape:
+            raise InputError(f"the SAE's decode must give a tensor [tokens, {values.shape[1]}], as its encode takes.")
+        return activations.shape[1]
+
+
+class LensCoder(Coder):
+    """A clamp needs only its features' decoder rows, and the many clamps of one batch share one encoding."""
+
+    def __init__(self, sae: Any) -> None:
+        super().__init__(sae)
+        self._last: tuple[Tensor, Tensor] | None = None
+
+    def encode(self, values: Tensor) -> Tensor:
+        if values.requires_grad or self._last is None or not torch.equal(self._last[0], values):
+            activations = self.sae.encode(values.to(self.sae.W_dec)).to_dense().to(values)
+            if activations.requires_grad:
+                return activations
+            self._last = values.clone(), activations
+        return self._last[1]
+
+    def reconstruct(self, values: Tensor) -> Tensor:
+        return self.sae.decode(self.sae.encode(values.to(self.sae.W_dec))).to(values)
+
+    def shift(self, values: Tensor, features: Sequence[int], value: float) -> Tensor:
+        shift = (value - self.encode(values)[:, list(features)]) @ self._directions(list(features)).to(values)
+        if self.sae.cfg.normalize_activations == "constant_norm_rescale":
+            norms = values.norm(dim=-1, keepdim=True) / values.shape[1] ** 0.5
+            return shift * norms.where(norms > 0, 1)
+        return shift * values.std(-1, keepdim=True) if self.sae.cfg.normalize_activations == "layer_norm" else shift
+
+    def norms(self, example: Tensor, size: int) -> Tensor:
+        return self._directions(slice(None)).norm(dim=-1).to(example)
+
+    def _directions(self, features: list[int] | slice) -> Tensor:
+        rows = self.sae.W_dec[features].float()
+        unit = getattr(self.sae.cfg, "rescale_acts_by_decoder_norm", False)
+        return torch.nn.functional.normalize(rows, dim=-1) if unit else rows

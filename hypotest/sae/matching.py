@@ -1,0 +1,77 @@
+"""Control features: others of the same SAE that fire about as often, clamped so as to move the site as far."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from hypotest.lab.edits import Apply
+from hypotest.sae.attached import Attached
+from hypotest.sae.coders import PIECE
+from hypotest.sae.config import checked_features
+from hypotest.verdict.controls import SMALLEST_POOL
+
+RATE_FACTOR = 3  # a match fires at most this many times more or less often
+NEAREST = 40  # matches for a lone feature, itself included; a group gets ten for each member, if that is more
+
+Features = tuple[int, ...]
+
+
+class Matching:
+    """Everything is measured on the rows on which `sae` was attached."""
+
+    @torch.no_grad()
+    def __init__(self, sae: Attached, features: Any, value: float = 0.0) -> None:
+        self.sae, self.features, self.value = sae, checked_features(features, sae.size), value
+        values, sums, fired = sae.tokens.values, np.zeros((3, sae.size)), []
+        for piece in values.split(PIECE):
+            found = sae.encode(piece)
+            sums += [part.sum(0).cpu().numpy() for part in (found != 0, found, (found - value).abs())]
+            fired += found[:, list(self.features)].any(-1).tolist()
+        self.rates, self.means, distances = sums / len(values)
+        self.share_of_prompts = len(set(sae.tokens.rows[fired])) / len(set(sae.tokens.rows))
+        self._norms = distances * sae.coder.norms(values[-1], sae.size).cpu().numpy()
+        self.norm = self._norm(self.features)
+        self.matches = [self._nearest(feature) for feature in self.features]
+
+    def _norm(self, features: Features) -> float:
+        return float(self.sae.shift(self.sae.tokens.values, features, self.value).norm(dim=-1).mean())
+
+    def _nearest(self, feature: int) -> list[int]:
+        """By the ratios of firing rate and of perturbation norm, the feature first. Ties are broken at random."""
+        rates = np.maximum(self.rates, 1 / len(self.sae.tokens.values))
+        rate, norm = (np.abs(np.log(x / x[feature])) for x in (rates, self._norms + 1e-12))
+        alike = (rate <= np.log(RATE_FACTOR) + 1e-9) & ((self._norms > 0) == (self._norms[feature] > 0))
+        others = self.sae.lab.random("features").permutation(np.setdiff1d(np.flatnonzero(alike), [feature]))
+        ranked = others[np.argsort(np.hypot(rate, norm)[others], kind="stable")]
+        return [feature, *ranked[: max(NEAREST, 10 * len(self.features)) - 1].tolist()]
+
+    @property
+    def shortage(self) -> str | None:
+        """Why there are too few matches for a test, if there are."""
+        if len(fewest := min(self.matches, key=len)) >= SMALLEST_POOL:
+            return None
+        return (
+            f"only {len(fewest) - 1} other features fire about as often as feature {fewest[0]}, and the control "
+            f"needs {SMALLEST_POOL - 1}; a less sparse SAE would have more"
+        )
+
+    def pool(self) -> list[Features] | None:
+        """All the controls of a lone feature. A group has too many to list."""
+        return [(feature,) for feature in self.matches[0][1:]] if len(self.features) == 1 else None
+
+    def draw(self, rng: np.random.Generator) -> Features:
+        """A distinct match for each feature. It may be one of the features: leaving them out would flatter them."""
+        drawn: list[int] = []
+        for matches in self.matches:
+            drawn += [match for match in rng.permutation(matches).tolist() if match not in drawn][:1]
+        return tuple(drawn)
+
+    def clamp(self, features: Features) -> Apply:
+        """The clamp of these features, scaled to the mean perturbation norm of the matched ones."""
+        norm = self.norm if features == self.features else self._norm(features)
+        return self.sae.clamp(features, self.value, self.norm / norm if norm else 1.0)
+
+    def raises(self, features: Features) -> bool:
+        """Whether the clamp turns these features up, on average. Zero always counts as turning them down."""
+        return self.value > max(0.0, float(self.means[list(features)].mean()))
