@@ -8,6 +8,7 @@ def check(
     paths: targets.Paths = None,
     example: targets.Examples = None,
     keywords: targets.Keywords = "",
+    seed: options.Seed = None,
     model: options.Model = None,
     plugins: options.Plugins = None,
     prompts: options.Prompts = None,
@@ -18,14 +19,14 @@ def check(
     metric: options.MetricName = None,
 ) -> ExitCode:
     """Validate hypotheses, and show their tokens, positions and plans. No weights are loaded."""
-    given = options.task_of(prompts, task, join, bos, metric) if prompts or task else None
+    given = targets.task_of(prompts, task, join, bos, metric)
     hypotheses = targets.hypotheses_of(paths, example, keywords, given, top, plugins or [])
 
     from hypotest.plan.view import plan_view
     from hypotest.report.terminal import console
     from hypotest.runner.session import Session
 
-    session, crashed = Session(model=model, plugins=plugins or ()), False
+    session, crashed = Session(seed, model, plugins=plugins or ()), False
     for name, hypothesis in hypotheses.items():
         plan = session.plan(name, hypothesis)
         crashed |= bool(plan.crashes)

@@ -64,9 +64,9 @@ def command(function: Callable[..., ExitCode | None]) -> Callable[..., None]:
         except KeyboardInterrupt:
             complain("Interrupted.")
             code = ExitCode.INTERRUPTED
-        except BrokenPipeError:
+        except (BrokenPipeError, Exit):
             raise
-        except Exception:
+        except (Exception, SystemExit):
             complain(traceback.format_exc())
             code = ExitCode.INTERNAL_ERROR
         raise Exit(code)

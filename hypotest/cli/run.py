@@ -1,12 +1,21 @@
 """hypotest run"""
 
+import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
 from hypotest.cli import options, targets
 from hypotest.cli.options import ExitCode
+from hypotest.errors import InputError
+
+Html = Annotated[Path | None, Option(metavar="FILE", help="Write the report as one HTML page.")]
+Ray = Annotated[str | None, Option(metavar="ADDRESS", help="Spread the work over Ray: local, auto or HOST:PORT.")]
+Workers = Annotated[int | None, Option(min=1, metavar="N", help="For --ray: the most workers to start.")]
 
 
 def run(
@@ -14,6 +23,7 @@ def run(
     example: targets.Examples = None,
     keywords: targets.Keywords = "",
     as_json: options.Json = False,
+    html: Html = None,
     seed: options.Seed = None,
     model: options.Model = None,
     device: options.Device = None,
@@ -23,6 +33,8 @@ def run(
     family: Annotated[bool, Option("--family", help="Divide alpha among the hypotheses of this run.")] = False,
     thorough: Annotated[bool, Option("--thorough", help="Go on with every check after one has failed.")] = False,
     fresh: Annotated[bool, Option("--fresh", help="Measure again what is already stored.")] = False,
+    ray: Ray = None,
+    workers: Workers = None,
     prompts: options.Prompts = None,
     task: options.TaskName = None,
     top: targets.Top = None,
@@ -34,25 +46,56 @@ def run(
     from hypotest.record.files import record_of
     from hypotest.report.terminal import console, result_view, summary, text
 
+    if html:
+        _check_page(html)
     screen = console(stderr=as_json)
     screen.file = sys.stderr if as_json else sys.stdout
-    with options.quiet_stdout():
-        given = options.task_of(prompts, task, join, bos, metric) if prompts or task else None
+    with _quiet_descriptor() if as_json else nullcontext(), options.quiet_stdout():
+        given = targets.task_of(prompts, task, join, bos, metric)
         hypotheses = targets.hypotheses_of(paths, example, keywords, given, top, plugins or [])
 
         from hypotest.runner.session import Session
 
         count = len(hypotheses) if family else 1
-        session = Session(seed, model, device, memory, plugins or (), count, thorough, vary, fresh=fresh)
-        plans = [session.plan(name, hypothesis) for name, hypothesis in hypotheses.items()]
-        while plans:
-            with session.progress:
-                result = session.judge(plans.pop(0))
-            session.keep(result)
-            screen.print(result_view(result))
-    screen.print(summary(session.results), text(f"Record: {session.path}", "dim"), sep="\n", soft_wrap=True)
+        switches = {"thorough": thorough, "vary": vary, "fresh": fresh}
+        session = Session(seed, model, device, memory, plugins or (), count, ray=ray, workers=workers, **switches)
+        try:
+            session.run(hypotheses, lambda result: screen.print(result_view(result)))
+            screen.print(summary(session.results), soft_wrap=True)
+        finally:
+            if session.results:
+                screen.print(text(f"Record: {session.path}", "dim"), soft_wrap=True)
+    record = record_of(session.results)
     if as_json:
-        print(record_of(session.results).model_dump_json())
+        print(record.model_dump_json(ensure_ascii=True), flush=True)
+    if html:
+        from hypotest.report.page import write_page
+
+        write_page(record, html)
+        screen.print(text(f"Report: {html}", "dim"), soft_wrap=True)
     if any(result.errors for result in session.results):
         return ExitCode.INTERNAL_ERROR
     return ExitCode.OK if all(result.as_expected for result in session.results) else ExitCode.UNEXPECTED
+
+
+def _check_page(path: Path) -> None:
+    """`--html a.py b.py` is a forgotten file name, and must not cost the user a.py."""
+    from hypotest.record.files import check_writable
+
+    check_writable(path)
+    if path.exists() and path.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"--html would overwrite {path}, which is not an HTML file. Name one, such as report.html.")
+
+
+@contextmanager
+def _quiet_descriptor() -> Iterator[None]:
+    """Send what subprocesses and C code write to standard output to standard error."""
+    sys.stdout.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(saved, 1)
+        os.close(saved)

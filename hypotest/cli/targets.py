@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from hypotest.cli import options
 from hypotest.cli.options import Exit, ExitCode, complain
 from hypotest.errors import InputError, choose
 
@@ -22,6 +23,15 @@ Keywords = Annotated[str, Option("-k", metavar="EXPR", help="Keep the hypotheses
 Top = Annotated[int | None, Option(metavar="N", help="For a circuit file: keep the N edges of largest absolute score.")]
 
 
+def task_of(prompts: Path | None, task: str | None, join: str, bos: bool, metric: str | None) -> Task | None:
+    """The task for circuit files, if one is named."""
+    if prompts or task:
+        return options.task_of(prompts, task, join, bos, metric)
+    if (join, bos, metric) != (" ", True, None):
+        raise InputError("--join, --no-bos and --metric go with --prompts or --task. A hypothesis file sets its own.")
+    return None
+
+
 def hypotheses_of(
     paths: list[str] | None,
     names: list[str] | None,
@@ -30,23 +40,25 @@ def hypotheses_of(
     top: int | None,
     plugins: list[str],
 ) -> dict[str, Hypothesis]:
-    from hypotest.runner.collect import collect, examples
+    from hypotest.runner.collect import collect, examples, examples_folder, matches
 
     targets = list(paths or [])
     for name in names or []:
         stem, mark, wanted = name.replace("-", "_").partition("::")
         choose("example", stem, [*examples(), "all"])
-        targets += [f"{path}{mark}{wanted}" for example, path in examples().items() if stem in (example, "all")]
+        targets.append(f"{examples().get(stem, examples_folder())}{mark}{wanted}")
     if not targets:
         raise InputError("name a hypothesis file or folder, or try --example ioi.")
     circuits = [Path(target) for target in targets if Path(target).is_file() and not target.endswith(".py")]
     if not circuits and (task is not None or top is not None):
         raise InputError("--prompts, --task and --top go with a circuit file. A hypothesis file names its own task.")
     found = collect([target for target in targets if Path(target) not in circuits], keywords)
-    for path in circuits:
-        found[path.stem if path.stem not in found else str(path)] = _from_circuit(path, task, top, plugins)
+    for path in dict.fromkeys(circuits):
+        if matches(keywords, path.name):
+            found[path.stem if path.stem not in found else str(path)] = _from_circuit(path, task, top, plugins)
     if not found:
-        complain("No hypotheses were collected. Each must be a module-level ht.Hypothesis.")
+        hint = f"None matches -k {keywords!r}." if keywords else "Each must be a module-level ht.Hypothesis."
+        complain(f"No hypotheses were collected. {hint}")
         raise Exit(ExitCode.NOTHING_COLLECTED)
     return found
 

@@ -8,6 +8,7 @@ from rich.progress import Progress
 from hypotest.evidence.store import Store
 from hypotest.evidence.units import Unit, Values, measure
 from hypotest.plan.plan import Plan
+from hypotest.report.terminal import text
 
 Executor = Callable[[Plan, Sequence[Unit]], Iterable[tuple[Unit, Values]]]  # yields units as they end, in any order
 
@@ -29,7 +30,7 @@ class Evidence:
             if unit not in self._known and self.store and (stored := self.store.get(unit)) is not None:
                 self._known[unit] = stored
         if missing := [unit for unit in dict.fromkeys(units) if unit not in self._known]:
-            bar = self.progress.add_task(f"{self.plan.name}: {label}", total=len(missing))
+            bar = self.progress.add_task(text(f"{self.plan.name}: {label}").plain, total=len(missing))
             try:
                 for unit, values in self.executor(self.plan, missing):
                     self._known[unit] = values

@@ -1,41 +1,44 @@
 """Stored measurements: one file for each unit, named by a digest of all that affects it."""
 
 import json
-from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from hypotest.evidence.units import Unit, Values
 from hypotest.plan.plan import Plan
+from hypotest.record.digests import package_digest
 from hypotest.record.files import versions, write_atomically
-from hypotest.record.fingerprint import Opaque, fingerprint, package_digest
+from hypotest.record.fingerprint import Opaque, fingerprint
 
 
 class Store:
-    """Writes are atomic and the same key always has the same contents, so runs can share a folder."""
+    """Writes are atomic and the same key always has the same contents, so runs can share a folder.
 
-    def __init__(self, folder: Path, plan: Plan, fresh: bool) -> None:
-        self._folder, self._plan, self._fresh = folder, plan, fresh
+    What depends on something that cannot be digested is not stored; `unstored` says why.
+    """
 
-    @cached_property
-    def _keys(self) -> dict[int, str | None]:
-        """For each check, and for -1, the gap. None if it depends on something that cannot be digested."""
-        plan, lab, hypothesis = self._plan, self._plan.lab, self._plan.hypothesis
-        model = lab.model.weights, lab.model.config.to_json_string(), lab.model.family, lab.model.device
-        rows = lab.task.rows, repr(lab.prompts.encoded), plan.split, plan.prompts
-        shared = _digest(model, rows, lab.metric, lab.seed, lab.memory, versions(), package_digest("hypotest"))
-        graph = _digest(shared, hypothesis.circuit, hypothesis.claims)
-        experiments = {name: _digest(graph, experiment) for name, experiment in plan.experiments.items()}
-        keys, counts = {-1: shared}, dict.fromkeys(experiments, 0)
-        for index, (name, check) in enumerate(plan.checks):
-            counts[name] += 1
-            keys[index] = _digest(experiments[name], counts[name], check.claim, check.subject, check.inputs)
-            if None in (shared, graph, experiments[name]):
-                keys[index] = None
-        return keys
+    def __init__(self, folder: Path, plan: Plan, fresh: bool, device: str) -> None:
+        self._fresh = fresh
+        self.unstored: list[str] = []
+        self._folders: dict[int, Path] = {}
+        if not (shared := self._digest("every experiment", _shared(plan), device)):
+            return
+        self._folders[-1] = folder / shared / "gap"
+        for name, experiment in plan.experiments.items():
+            checks = {index: check for index, (owner, check) in enumerate(plan.checks) if owner == name}
+            if key := self._digest(name, name, plan.hypothesis.circuit, experiment, list(checks.values())):
+                self._folders |= {index: folder / shared / key / str(number) for number, index in enumerate(checks)}
+
+    def _digest(self, what: str, *values: object) -> str | None:
+        try:
+            return fingerprint(values)[:32]
+        except Opaque as error:
+            self.unstored.append(f"{what} is measured anew in each run, as its inputs cannot be digested ({error})")
+            return None
 
     def _path(self, unit: Unit) -> Path | None:
-        key = self._keys[unit.check]
-        return None if key is None else self._folder / key[:32] / f"{unit.kind}-{unit.control}-{unit.step}.json"
+        folder = self._folders.get(unit.check)
+        return folder and folder.with_name(f"{folder.name}-{unit.kind}-{unit.control}-{unit.step}.json")
 
     def get(self, unit: Unit) -> Values | None:
         try:
@@ -48,8 +51,21 @@ class Store:
             write_atomically(path, json.dumps(values))
 
 
-def _digest(*values: object) -> str | None:
-    try:
-        return fingerprint(values)
-    except (Opaque, RecursionError):
-        return None
+def _shared(plan: Plan) -> list[Any]:
+    """All that a check can reach through its lab."""
+    lab, model = plan.lab, plan.lab.model
+    return [
+        (model.weights, model.config.to_json_string(), model.family, _structure(plan.hypothesis.model)),
+        (model.tokenizer.backend_tokenizer.to_str().encode(), repr(lab.prompts.encoded).encode()),
+        (lab.task.rows, lab.task.bos, lab.task.join, plan.split, plan.prompts),
+        (lab.metric, plan.metrics, lab.seed, lab.memory, versions(), package_digest("hypotest")),
+    ]
+
+
+def _structure(model: Any) -> list[Any]:
+    """What a loaded model has besides its weights: its modules' classes, settings, buffers and hooks."""
+    modules = model.modules() if hasattr(model, "modules") else ()
+    return [
+        (type(module), [item for item in vars(module).items() if item[0] not in ("_parameters", "_modules")])
+        for module in modules
+    ]

@@ -33,9 +33,9 @@ def measure(plan: Plan, unit: Unit) -> Values:
     try:
         with located(f"{plan.hypothesis.place}, {plan.name}, {experiment}"):
             return _KINDS[unit.kind](plan, check, unit)
-    except InputError:
-        raise
-    except (Exception, SystemExit):
+    except (Exception, SystemExit) as error:
+        if isinstance(error, InputError) and unit.kind != "mend":
+            raise
         return {"crash": traceback.format_exc()}
 
 
@@ -73,12 +73,17 @@ def _effects(plan: Plan, check: Check, unit: Unit) -> Values:
     return {"effects": _measured(check, lab, [check.candidate])[0], "gaps": _gaps(check, lab)}
 
 
+def _fact(value: Any) -> float | str | None:
+    value = value.item() if hasattr(value, "item") else value
+    return value if isinstance(value, float | int | None) else str(value)
+
+
 def _notes(plan: Plan, check: Check, unit: Unit) -> Values:
     assert check.notes is not None
     notes = check.notes(plan.batch(0))
-    facts = {str(name): value.item() if hasattr(value, "item") else value for name, value in notes.facts.items()}  # type: ignore[union-attr]
-    facts = {name: value if isinstance(value, float | int | None) else str(value) for name, value in facts.items()}
-    return {"facts": facts, "curve": notes.curve and notes.curve.model_dump(), "withhold": notes.withhold}
+    facts = {str(name): _fact(value) for name, value in notes.facts.items()}
+    curve, withhold = notes.curve and notes.curve.model_dump(), str(notes.withhold) if notes.withhold else None
+    return {"facts": facts, "curve": curve, "withhold": withhold}
 
 
 def _controls(plan: Plan, check: Check, unit: Unit) -> Values:
@@ -89,8 +94,12 @@ def _controls(plan: Plan, check: Check, unit: Unit) -> Values:
         candidates = [controls.draw(lab, rng) for _ in range(CONTROLS_PER_UNIT)]
     else:
         candidates = list(pool[unit.step * CONTROLS_PER_UNIT :][:CONTROLS_PER_UNIT])
-    means = np.mean(_measured(check, lab, candidates), axis=1).tolist() if candidates else []
-    return {"means": means, "pool": None if pool is None else len(pool)}
+    effects = _measured(check, lab, candidates) if candidates else []
+    return {
+        "effects": effects,
+        "means": [float(np.mean(row)) for row in effects],
+        "pool": None if pool is None else len(pool),
+    }
 
 
 def _mend(plan: Plan, check: Check, unit: Unit) -> Values:

@@ -7,6 +7,7 @@ from hypotest.errors import InputError, located, unknown
 from hypotest.hypothesis.circuit import Edge, Node
 from hypotest.hypothesis.hypothesis import Hypothesis
 from hypotest.lab.lab import Lab
+from hypotest.lab.metrics import Metric
 from hypotest.models.source import open_model
 from hypotest.plan.checks import Check, Experiment
 from hypotest.plan.fit import check_positions, fitted
@@ -18,7 +19,7 @@ BATCH = 32
 
 @dataclass(frozen=True)
 class Plan:
-    """`checks` pairs each check with its experiment's name. `crashes` holds the traceback of each that failed to plan."""
+    """`checks` pairs each check with its experiment's name. `crashes` has the tracebacks from planning."""
 
     name: str
     hypothesis: Hypothesis
@@ -27,6 +28,7 @@ class Plan:
     experiments: dict[str, Experiment]
     checks: list[tuple[str, Check]]
     crashes: dict[str, str]
+    metrics: dict[str, Metric]  # those that a check can ask its lab for by name
 
     @property
     def prompts(self) -> int:
@@ -59,7 +61,8 @@ def make_plan(
         check_positions(hypothesis, lab)
         split = split_rows(lab, hypothesis, uses)
     used = {name: experiments[name] for name in [*(name for name, _ in checks), *crashes]}
-    return Plan(name, hypothesis, lab.split(split.calibration, split.reserve), split, used, checks, crashes)
+    lab = lab.split(split.calibration, split.reserve)
+    return Plan(name, hypothesis, lab, split, used, checks, crashes, registry.metrics())
 
 
 def _experiments(hypothesis: Hypothesis, registry: Registry) -> dict[str, Experiment]:
@@ -90,7 +93,7 @@ def _checks(
         checks += [(name, check) for check in planned if check.claim in hypothesis.claims]
     for claim in hypothesis.claims if not crashes else ():
         if claim not in known:
-            raise InputError(f"no installed experiment tests an {unknown('claim', claim, sorted(known))}")
+            raise unknown("claim", claim, sorted(known))
         if not any(check.claim == claim for _, check in checks):
             raise InputError(f"no installed experiment can test the claim {claim!r} on this graph's nodes and edges.")
     return sorted(checks, key=lambda planned: hypothesis.claims.index(planned[1].claim)), crashes

@@ -44,10 +44,12 @@ def _core(hypothesis: Hypothesis) -> int:
 def split_rows(lab: Lab, hypothesis: Hypothesis, uses: set[str]) -> Split:
     """The reserve is a prefix of one shuffled order, so the test rows stay a fair sample of the task."""
     first: dict[tuple, int] = {}
+    texts, seen = {lab.prompts.body(prompt).strip() for prompt in hypothesis.found_on}, set()
     for row, encoded in enumerate(lab.prompts.encoded):
         first.setdefault((encoded.prompts["clean"], encoded.prompts["corrupt"]), row)
-    seen = {lab.prompts.body(prompt).strip() for prompt in hypothesis.found_on}
-    found = [row for row in first.values() if lab.prompts.body(lab.task.rows[row]["clean"]).strip() in seen]
+        if lab.prompts.body(lab.task.rows[row]["clean"]).strip() in texts:
+            seen.add(encoded.prompts["clean"])
+    found = [row for (clean, _), row in first.items() if clean in seen]
     fresh = sorted(set(first.values()) - set(found))
     spare = [row for row in fresh if hypothesis.task.generated and row >= _core(hypothesis)]
     shuffled = lab.random("split").permutation(fresh[: len(fresh) - len(spare)]).tolist()

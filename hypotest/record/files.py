@@ -2,8 +2,11 @@
 
 import json
 import os
+import tempfile
 import uuid
+from contextlib import suppress
 from datetime import UTC, datetime
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 
@@ -33,10 +36,21 @@ def write_atomically(path: Path, content: str | bytes) -> None:
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}.") from error
     finally:
-        if draft.exists():
+        with suppress(OSError):
             draft.unlink()
 
 
+def check_writable(path: Path) -> None:
+    """Raise now if `write_atomically` would fail later. Nothing is left behind."""
+    try:
+        if path.exists() and not path.is_file():
+            raise InputError(f"cannot write {path}: it is not a file.")
+        tempfile.TemporaryFile(dir=next(folder for folder in path.absolute().parents if folder.exists())).close()
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}.") from error
+
+
+@cache
 def versions() -> dict[str, str]:
     """The installed versions of the packages that the numbers depend on."""
     return {name: found.version for name in PACKAGES for found in metadata.distributions(name=name)}

@@ -1,19 +1,26 @@
-"""A digest of anything that a measurement can depend on: data, tensors, objects and code."""
+"""A digest of anything that a measurement can depend on: data, tensors, files, objects and code."""
 
-import dataclasses
+import copyreg
 import functools
 import hashlib
 import os
+import re
 import sys
-import sysconfig
-import types
-from collections.abc import Mapping
+from collections import OrderedDict
+from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
+from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
-_INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
+from hypotest.record.definitions import definition
+from hypotest.record.digests import files_digest as files_digest
+
+MOST_FILES = 1000
+_FILE_NAME = re.compile(r".*\.\w{1,12}")
+_CODE = "code consts names varnames freevars argcount kwonlyargcount exceptiontable"
 
 
 class Opaque(Exception):
@@ -21,111 +28,106 @@ class Opaque(Exception):
 
 
 def fingerprint(value: Any) -> str:
+    return _digested(value).hash.hexdigest()
+
+
+def files_in(value: Any) -> dict[str, str]:
+    """The files and folders that a value names, each with its `path_digest`."""
+    return _digested(value).files
+
+
+def path_digest(path: str) -> str:
+    return files_digest(_files(Path(path)))
+
+
+def _digested(value: Any) -> "_Digest":
     digest = _Digest()
-    digest.add(value)
-    return digest.hash.hexdigest()
-
-
-def files_digest(paths: list[Path]) -> str:
-    digests = []
-    for path in paths:
-        with path.open("rb") as file:
-            digests.append((path.name, hashlib.file_digest(file, "sha256").hexdigest()))
-    return fingerprint(digests)
-
-
-@functools.cache
-def package_digest(name: str) -> str:
-    """The source of an imported package, as it is on disk."""
-    return files_digest(sorted(file for folder in sys.modules[name].__path__ for file in Path(folder).rglob("*.py")))
+    try:
+        digest.add(value)
+    except Opaque:
+        raise
+    except Exception as error:
+        raise Opaque(f"{type(error).__name__}: {error}") from error
+    return digest
 
 
 class _Digest:
-    """Users' functions count with their code, defaults, closures and the globals they name; libraries' by version."""
+    """Users' and plugins' code counts as it is in memory, with all that it can reach; a library's by its package."""
 
     def __init__(self) -> None:
         self.hash = hashlib.sha256()
+        self.files: dict[str, str] = {}
         self._seen: dict[int, tuple[int, Any]] = {}
 
     def _text(self, *parts: object) -> None:
         self.hash.update(repr(parts).encode())
 
+    def _file(self, path: str) -> str:
+        if path not in self.files:
+            self.files[path] = path_digest(path)
+        return self.files[path]
+
     def add(self, value: Any) -> None:
-        if value is None or value is ... or isinstance(value, bool | int | float | complex | str | bytes | range):
+        kind = type(value)
+        if value is None or value is ... or kind in (bool, int, float, complex, bytes, range):
             self._text(value)
-        elif isinstance(value, list | tuple):
-            self._text("list", len(value))
+        elif kind is str:
+            names_file = _FILE_NAME.fullmatch(value) and os.path.isfile(value)  # noqa: PTH113
+            self._text(value, names_file and self._file(value))
+        elif kind in (list, tuple):
+            self._text(kind.__name__, len(value))
             for item in value:
                 self.add(item)
-        elif isinstance(value, set | frozenset):
+        elif kind in (set, frozenset):
             self._text("set", sorted(map(fingerprint, value)))
-        elif isinstance(value, np.ndarray | np.generic):
-            self._text(value.dtype.str, value.shape)
-            self.add(value.tolist()) if value.dtype == object else self.hash.update(np.ascontiguousarray(value).data)
-        elif (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
-            self._text(str(value.dtype), value.shape)
-            self.hash.update(value.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
-        elif torch and isinstance(value, torch.dtype | torch.device):
-            self._text(value)
-        elif isinstance(value, os.PathLike):
-            files = sorted(Path(value).iterdir()) if Path(value).is_dir() else [Path(value)]
-            self._text(os.fspath(value), files_digest([file for file in files if file.is_file()]))
         elif id(value) in self._seen:
             self._text("again", self._seen[id(value)][0])
         else:
             self._seen[id(value)] = len(self._seen), value
-            self._object(value)
+            self.add(self._parts(value))
 
-    def _object(self, value: Any) -> None:
-        if isinstance(value, Mapping):
-            self.add(list(value.items()))
-        elif isinstance(value, types.CodeType):
-            self.add([value.co_code, value.co_consts, value.co_names])
-        elif isinstance(value, types.ModuleType | type | types.FunctionType | types.BuiltinFunctionType):
-            self._definition(value)
-        elif isinstance(value, types.MethodType):
-            self.add([value.__func__, value.__self__])
-        elif isinstance(value, functools.partial):
-            self.add([value.func, value.args, value.keywords])
-        elif isinstance(value, property | functools.cached_property):
-            self.add(value.fget if isinstance(value, property) else value.func)
-        elif hasattr(value, "__wrapped__"):
-            self.add(value.__wrapped__)
-        elif dataclasses.is_dataclass(value):
-            self.add([type(value), [getattr(value, field.name) for field in dataclasses.fields(value)]])
-        else:
-            try:
-                self.add([type(value), value.__reduce_ex__(2)[1:3]])
-            except TypeError as error:
-                raise Opaque(type(value).__name__) from error
-
-    def _definition(self, value: Any) -> None:
-        module = value if isinstance(value, types.ModuleType) else sys.modules.get(value.__module__ or "builtins")
-        package = sys.modules.get(getattr(module, "__name__", "").partition(".")[0])
-        file = getattr(module, "__file__", None) or ""
-        self._text(getattr(value, "__qualname__", None))
-        if isinstance(value, types.FunctionType):
-            self.add(
-                [value.__defaults__, value.__kwdefaults__, [cell.cell_contents for cell in value.__closure__ or ()]]
-            )
-        if package and (package.__name__ in sys.stdlib_module_names or hasattr(package, "__path__")):
-            name, version = package.__name__, getattr(package, "__version__", None)
-            if name in sys.stdlib_module_names or (version and file.startswith(_INSTALLED)):
-                return self._text(name, str(version))
-            if "__main__" not in name and name != "tests":
-                self._text(package_digest(name))
-                if name.startswith("hypotest"):
-                    return None
-        if isinstance(value, types.FunctionType):
-            named = sorted(_names(value.__code__) & value.__globals__.keys())
-            self.add([value.__code__, [(name, value.__globals__[name]) for name in named]])
-        elif isinstance(value, type):
-            members = {name: item for name, item in vars(value).items() if not name.startswith(("__", "_abc"))}
-            self.add([value.__bases__, members, [vars(value).get(name) for name in ("__call__", "__post_init__")]])
-        elif file:
-            self._text(files_digest([Path(file)]))
-        return None
+    def _parts(self, value: Any) -> Any:
+        if type(value) in (dict, OrderedDict, MappingProxyType):
+            return ["dict", *value.items()]
+        if isinstance(value, ModuleType | type | FunctionType):
+            return definition(value)
+        if isinstance(value, CodeType):
+            return [getattr(value, f"co_{name}") for name in _CODE.split()]
+        if type(value) is np.ndarray and not value.dtype.hasobject:
+            self.hash.update(value.tobytes())
+            return [str(value.dtype), value.shape]
+        if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
+            self.hash.update(value.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
+            return [str(value.dtype), tuple(value.shape)]
+        if isinstance(value, os.PathLike):
+            return [(path := os.fspath(value)).encode(errors="replace"), self._file(path)]
+        if isinstance(value, MethodType):
+            return [value.__func__, value.__self__]
+        if isinstance(value, property | functools.cached_property):
+            return value.fget if isinstance(value, property) else value.func
+        if isinstance(value, staticmethod | classmethod | functools._lru_cache_wrapper):
+            return value.__wrapped__
+        return [type(value), _reduced(value)]
 
 
-def _names(code: types.CodeType) -> set[str]:
-    return set(code.co_names).union(*(_names(inner) for inner in code.co_consts if isinstance(inner, types.CodeType)))
+def _reduced(value: Any) -> Any:
+    """What pickle would save of an object."""
+    reducer = copyreg.dispatch_table.get(type(value))
+    reduced = reducer(value) if reducer else value.__reduce_ex__(4)
+    if isinstance(reduced, str):
+        return [reduced, getattr(value, "__module__", None), getattr(value, "__wrapped__", None)]
+    maker, arguments, state, items, pairs = (*reduced, None, None, None)[:5]
+    return [maker, arguments, state, list(items or ()), list(pairs or ())]
+
+
+def _files(path: Path) -> list[Path]:
+    def inside(place: Path) -> Iterator[Path]:
+        if place.is_file():
+            yield place
+        elif place.is_dir():
+            for child in sorted(place.iterdir()):
+                yield from () if child.name.startswith((".", "__pycache__")) else inside(child)
+
+    if len(files := list(islice(inside(path), MOST_FILES + 1))) > MOST_FILES:
+        raise Opaque(f"the folder {path} has over {MOST_FILES} files")
+    return files

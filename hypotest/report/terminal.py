@@ -14,12 +14,14 @@ from hypotest.record.schema import CheckRecord, Outcome, Result, Verdict
 from hypotest.report.words import effect_of, interval_of, requirement_of
 
 COLOURS = {"survived": "green", "pass": "green", "falsified": "red", "fail": "red", "inconclusive": "yellow"}
+COLOURS |= {"open": "yellow", "error": "red"}
 PIPED_WIDTH = 160
+LISTED_REASONS = 10
 
 
 def text(content: object, style: str = "") -> Text:
     """Plain text, with control characters but for line breaks spelt out."""
-    controls = r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
+    controls = r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
     return Text(re.sub(controls, lambda found: ascii(found[0])[1:-1], str(content)), style)
 
 
@@ -43,7 +45,7 @@ def table(*headers: str) -> Table:
     made = Table(box=None, pad_edge=False, header_style="dim")
     for header in headers:
         right = header.startswith(">")
-        made.add_column(header.lstrip(">"), justify="right" if right else "left", overflow="fold", no_wrap=right)
+        made.add_column(text(header.lstrip(">")), justify="right" if right else "left", overflow="fold", no_wrap=right)
     return made
 
 
@@ -73,6 +75,8 @@ def result_view(result: Result) -> RenderableType:
     if result.gap.clean and result.gap.outcome != Outcome.PASS:
         clean, corrupt = (sum(values) / len(values) for values in (result.gap.clean, result.gap.corrupt))
         body.append(text(f"Measured {result.settings.metric}: clean {clean:.3f}, corrupt {corrupt:.3f}."))
+    if result.verdict == Verdict.INCONCLUSIVE and result.gap.outcome == Outcome.PASS:
+        body += _other_reasons(result)
     body += [note for check in result.checks for note in _notes(check)]
     if result.variations:
         body.append(_variations(result))
@@ -82,20 +86,22 @@ def result_view(result: Result) -> RenderableType:
 
 def _checks(checks: list[CheckRecord]) -> Table:
     rows = table("outcome", "claim", "subject", ">effect", ">interval", "must be", ">n")
+    testers = Counter(claim for claim, _ in {(check.claim, check.experiment) for check in checks})
     for check in checks:
-        outcome = check.outcome if check.prompts or check.error else "skipped"
-        cells = (
-            check.claim,
-            check.subject,
-            effect_of(check),
-            interval_of(check),
-            requirement_of(check),
-            check.prompts or "",
-        )
-        rows.add_row(
-            text("open" if outcome == "inconclusive" else outcome, COLOURS.get(outcome, "dim")), *map(text, cells)
-        )
+        outcome = "error" if check.error and check.outcome != Outcome.FAIL else check.outcome
+        if outcome == Outcome.INCONCLUSIVE:
+            outcome = "skipped" if check.reason.startswith("skipped") else "open"
+        claim = f"{check.claim} ({check.experiment})" if testers[check.claim] > 1 else check.claim or check.experiment
+        cells = claim, check.subject, effect_of(check), interval_of(check), requirement_of(check), check.prompts or ""
+        rows.add_row(text(outcome, COLOURS.get(outcome, "dim")), *map(text, cells))
     return rows
+
+
+def _other_reasons(result: Result) -> list[Text]:
+    """The verdict's sentence explains the first open check, and these the rest."""
+    still_open = [check for check in result.checks if check.outcome == Outcome.INCONCLUSIVE and not check.error]
+    others = [check for check in still_open if f"{check.subject}: {check.reason}" not in result.reason]
+    return [text(f"Also open: {check.claim}, {check.subject}: {check.reason}.") for check in others[:LISTED_REASONS]]
 
 
 def _notes(check: CheckRecord) -> list[Text]:
@@ -123,9 +129,13 @@ def _variations(result: Result) -> Table:
 def summary(results: list[Result]) -> Text:
     counts = Counter(result.verdict for result in results)
     line = ", ".join(f"{counts[verdict]} {verdict}" for verdict in Verdict if counts[verdict])
-    if unexpected := [result.name for result in results if not result.as_expected]:
-        return text(f"{line}; not as expected: {', '.join(unexpected)}", "bold red")
-    return text(f"{line}; all as expected", "bold green")
+    unexpected = [result.name for result in results if not result.as_expected]
+    crashed = [result.name for result in results if result.errors]
+    flipped = [r.name for r in results if any(other.verdict not in (None, r.verdict) for other in r.variations)]
+    line += "" if unexpected else "; all as expected"
+    for what, names in (("not as expected", unexpected), ("an experiment crashed", crashed), ("flips", flipped)):
+        line += f"; {what}: {', '.join(names)}" if names else ""
+    return text(line, f"bold {'red' if unexpected or crashed else 'yellow' if flipped else 'green'}")
 
 
 def plain_text(result: Result) -> str:

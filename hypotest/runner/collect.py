@@ -10,11 +10,14 @@ from hypotest.hypothesis.hypothesis import Hypothesis
 from hypotest.registry import import_file
 
 
-def examples() -> dict[str, Path]:
+def examples_folder() -> Path:
     """The bundled hypothesis files: inside the installed package, or beside it in a checkout."""
     package = Path(__file__).parents[1]
-    folder = package / "examples" if (package / "examples").is_dir() else package.parent / "hypotheses"
-    return {path.stem: path for path in hypothesis_files(folder)}
+    return package / "examples" if (package / "examples").is_dir() else package.parent / "hypotheses"
+
+
+def examples() -> dict[str, Path]:
+    return {path.stem: path for path in hypothesis_files(examples_folder())}
 
 
 def is_hypothesis_file(path: Path) -> bool:
@@ -65,7 +68,7 @@ def collect(targets: Iterable[str], keywords: str = "") -> dict[str, Hypothesis]
         if wanted:
             choose(f"hypothesis in {text}:", wanted, [name for _, name in here])
         found |= {key: value for key, value in here.items() if wanted in ("", key[1])}
-    found = {(path, name): value for (path, name), value in found.items() if _matches(keywords, f"{path.name}::{name}")}
+    found = {(path, name): value for (path, name), value in found.items() if matches(keywords, f"{path.name}::{name}")}
     names, stems = Counter(name for _, name in found), Counter((path.name, name) for path, name in found)
     return {
         name if names[name] == 1 else f"{path.name if stems[path.name, name] == 1 else path}::{name}": value
@@ -73,7 +76,7 @@ def collect(targets: Iterable[str], keywords: str = "") -> dict[str, Hypothesis]
     }
 
 
-def _matches(keywords: str, name: str) -> bool:
+def matches(keywords: str, name: str) -> bool:
     """pytest's -k: words to look for, in any letter case, joined by and, or, not and brackets."""
     if not keywords.strip():
         return True

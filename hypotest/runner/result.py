@@ -9,7 +9,9 @@ from hypotest.verdict.scope import scope_of
 from hypotest.verdict.trial import verdict_of
 
 
-def result_of(plan: Plan, gap: schema.GapRecord, checks: list[schema.CheckRecord], family: int) -> schema.Result:
+def result_of(
+    plan: Plan, gap: schema.GapRecord, checks: list[schema.CheckRecord], family: int, device: str
+) -> schema.Result:
     hypothesis, model = plan.hypothesis, plan.lab.model
     verdict, reason = verdict_of(gap, checks)
     return schema.Result(
@@ -18,7 +20,7 @@ def result_of(plan: Plan, gap: schema.GapRecord, checks: list[schema.CheckRecord
         verdict=verdict,
         expected=hypothesis.expect,
         reason=reason,
-        scope=scope_of(plan, gap),
+        scope=scope_of(plan, gap, family),
         claims=hypothesis.claims,
         checks=checks,
         gap=gap,
@@ -30,7 +32,7 @@ def result_of(plan: Plan, gap: schema.GapRecord, checks: list[schema.CheckRecord
             weights=model.weights,
             layers=model.architecture.layers,
             heads=model.architecture.heads,
-            device=model.device,
+            device=device,
         ),
         task=_task(plan, max([len(gap.clean), *(check.prompts for check in checks)])),
         settings=schema.Settings(
@@ -54,7 +56,7 @@ def _node(node: Node, layers: int) -> schema.NodeRecord:
         sign=node.sign,
         redundant=node.redundant,
         depends_on=None if node.depends_on is None else list(node.depends_on),
-        features=list(node.features),
+        features=list(map(int, node.features() if callable(node.features) else node.features)),
         clamp=node.clamp if node.features else None,
     )
 

@@ -1,6 +1,10 @@
 """A session: one set of options, under which hypotheses are planned and run. Every interface goes through it."""
 
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import partial
+from numbers import Integral
 from typing import Any
 
 from rich.progress import Progress
@@ -10,12 +14,13 @@ from hypotest.evidence.evidence import Evidence, Executor, in_process
 from hypotest.evidence.store import Store
 from hypotest.hypothesis.hypothesis import Hypothesis
 from hypotest.plan.plan import Plan, make_plan
-from hypotest.record.files import home, new_record_path, record_of, save_record
+from hypotest.record.files import check_writable, home, new_record_path, record_of, save_record
 from hypotest.record.schema import CheckRecord, GapRecord, Result, Variation
 from hypotest.registry import registry_of
-from hypotest.report.terminal import progress_bars
+from hypotest.report.terminal import progress_bars, text
 from hypotest.runner.result import result_of
 from hypotest.runner.variations import variations
+from hypotest.runner.workers import Workers, ray_workers
 from hypotest.verdict.trial import Trial, verdict_of
 
 
@@ -24,7 +29,7 @@ class Session:
     """`seed` and `model` override the hypotheses' own, and `family` divides their alpha.
 
     With `save`, measurements and the record are written under `.hypotest`, and stored measurements are reused unless
-    `fresh`. `thorough` goes on with all checks after one has failed.
+    `fresh`. `thorough` goes on with all checks after one has failed. With `ray`, `run` uses up to `workers` workers.
     """
 
     seed: int | None = None
@@ -37,12 +42,16 @@ class Session:
     vary: bool = False
     save: bool = True
     fresh: bool = False
+    ray: str | None = None
+    workers: int | None = None
     executor: Executor = in_process
     progress: Progress = field(default_factory=progress_bars)
 
     def __post_init__(self) -> None:
-        if self.family < 1:
+        if not isinstance(self.family, Integral) or isinstance(self.family, bool) or self.family < 1:
             raise InputError(f"family is the number of hypotheses that share alpha, not {self.family!r}.")
+        if self.workers is not None and (self.ray is None or self.workers < 1):
+            raise InputError("--workers is a number from 1, and goes with --ray.")
         self.registry = registry_of(self.plugins)
         self.results: list[Result] = []
         self.path = new_record_path()
@@ -55,30 +64,54 @@ class Session:
             changes["seed"] = self.seed
         if self.model is not None:
             changes |= {"model": self.model, "tokenizer": None}
-        return make_plan(name, hypothesis.replace(**changes), self.registry, self.device, self.memory)
+        return self._plan(name, hypothesis.replace(**changes))
 
-    def judge(self, plan: Plan) -> Result:
-        result = result_of(plan, *self._trial(plan), self.family)
+    def run(self, hypotheses: dict[str, Hypothesis], show: Callable[[Result], None] = lambda _: None) -> None:
+        """Plan all, so that bad input stops the run at once; then judge, keep and show each in order."""
+        if self.save:
+            check_writable(self.path)
+        plans = [self.plan(name, hypothesis) for name, hypothesis in hypotheses.items()]
+        with ExitStack() as stack:
+            results: Iterator[Result] = (self.judge(plans.pop(0)) for _ in hypotheses)
+            if self.ray is not None:
+                workers = stack.enter_context(ray_workers(self.ray, self.device, self.workers))
+                results = workers.map(partial(self.judge, workers=workers), plans)
+            for _ in hypotheses:
+                with self.progress:
+                    result = next(results)
+                self.keep(result)
+                show(result)
+
+    def judge(self, plan: Plan, workers: Workers | None = None) -> Result:
+        device = workers.device if workers else plan.lab.model.device
+        trial = partial(self._trial, executor=workers or self.executor, device=device)
+        result = result_of(plan, *trial(plan), self.family, device)
         if self.vary:
-            result.variations = [self._variation(plan.name, *change) for change in variations(plan)]
+            result.variations = [self._variation(plan.name, *change, trial) for change in variations(plan)]
         return result
 
     def keep(self, result: Result) -> None:
-        """Add a result to the record. The file is rewritten each time, so an interrupted run leaves what it finished."""
+        """Add a result to the record. The file is rewritten each time, so an interrupted run keeps what it finished."""
         self.results.append(result)
         if self.save:
             save_record(record_of(self.results), self.path)
 
-    def _trial(self, plan: Plan) -> tuple[GapRecord, list[CheckRecord]]:
-        store = Store(home() / "store", plan, self.fresh) if self.save else None
-        return Trial(Evidence(plan, store, self.executor, self.progress), self.thorough).run()
+    def _plan(self, name: str, hypothesis: Hypothesis) -> Plan:
+        return make_plan(name, hypothesis, self.registry, self.device if self.ray is None else "cpu", self.memory)
 
-    def _variation(self, name: str, kind: str, value: str, hypothesis: Hypothesis) -> Variation:
+    def _trial(self, plan: Plan, executor: Executor, device: str) -> tuple[GapRecord, list[CheckRecord]]:
+        store = Store(home() / "store", plan, self.fresh, device) if self.save else None
+        for note in store.unstored if store else ():
+            self.progress.console.print(text(f"{plan.name}: {note}.", "yellow"), soft_wrap=True)
+        return Trial(Evidence(plan, store, executor, self.progress), self.thorough).run()
+
+    def _variation(self, name: str, kind: str, value: str, hypothesis: Hypothesis, trial: Callable) -> Variation:
+        name = f"{name} ({kind} {value})"
         try:
-            plan = make_plan(f"{name} ({kind} {value})", hypothesis, self.registry, self.device, self.memory)
-            gap, checks = self._trial(plan)
+            gap, checks = trial(self._plan(name, hypothesis))
         except InputError as error:
-            return Variation(kind=kind, value=value, verdict=None, reason=f"Not run: {str(error).partition('): ')[2]}")
+            cause = str(error).removeprefix(f"{hypothesis.place}, {name}").lstrip(":, ")
+            return Variation(kind=kind, value=value, verdict=None, reason=f"Not run: {cause}")
         verdict, reason = verdict_of(gap, checks)
         return Variation(kind=kind, value=value, verdict=verdict, reason=reason, checks=checks)
 
@@ -86,11 +119,9 @@ class Session:
 def run(hypothesis: Hypothesis, name: str = "hypothesis", **options: Any) -> Result:
     """Try to falsify one hypothesis.
 
-    Options: seed, model, device, memory, plugins, family, thorough, vary, save and fresh, as on the command line.
+    Options: seed, model, device, memory, plugins, thorough, vary, fresh, ray and workers, as on the command line;
+    `family`, the number of hypotheses that share alpha; and `save=False`, to write nothing.
     """
     session = Session(**options)
-    plan = session.plan(name, hypothesis)
-    with session.progress:
-        result = session.judge(plan)
-    session.keep(result)
-    return result
+    session.run({name: hypothesis})
+    return session.results[0]

@@ -4,13 +4,14 @@ from hypotest.plan.plan import Plan
 from hypotest.record.schema import GapRecord
 
 
-def scope_of(plan: Plan, gap: GapRecord | None = None) -> str:
+def scope_of(plan: Plan, gap: GapRecord | None = None, family: int = 1) -> str:
     hypothesis, lab, circuit = plan.hypothesis, plan.lab, plan.hypothesis.circuit
     corruption = f", corruption {lab.task.corruption}" if lab.task.corruption else ""
     accuracy = f"; accuracy {gap.accuracy:.0%}" if gap and gap.accuracy is not None else ""
+    shared = f" ({hypothesis.alpha * family:.3g} shared by {family} hypotheses)" if family > 1 else ""
     sentences = [
         f"Covers {', '.join(hypothesis.claims)} for {lab.model.name} on prompts like those of {lab.task.name}"
-        f"{corruption} ({lab.metric.name}{accuracy}), at alpha {hypothesis.alpha:.3g}."
+        f"{corruption} ({lab.metric.name}{accuracy}), at alpha {hypothesis.alpha:.3g}{shared}."
     ]
     if circuit.parts:
         given = "MLPs are taken as given: they stay intact, and edges pass through them."

@@ -34,13 +34,22 @@ class Trial:
         else:
             self._advance([(test, test.against_controls(count)) for test in controls], "controls")
         self._mend()
-        unplanned = [CheckRecord(experiment=name, claim="", subject="its plan") for name in self.evidence.plan.crashes]
-        records = [test.record for test in self.tests] + unplanned
+        records = [test.record for test in self.tests] + self._untested()
         for record in records:
             if record.experiment in self.crashes:
                 record.outcome, record.error = Outcome.INCONCLUSIVE, self.crashes[record.experiment]
                 record.reason = f"the experiment crashed: {record.error.strip().splitlines()[-1]}"
         return gap, records
+
+    def _untested(self) -> list[CheckRecord]:
+        """An open line for each experiment that could not plan, and for each check of a claim that no test covers."""
+        plan, tested = self.evidence.plan, {test.check.claim for test in self.tests}
+        reason = "it has no threshold and no controls to be tested against"
+        return [CheckRecord(experiment=name, claim="", subject="its plan") for name in plan.crashes] + [
+            CheckRecord(experiment=name, claim=check.claim, subject=check.subject, reason=reason)
+            for name, check in plan.checks
+            if check.claim not in tested
+        ]
 
     def _failed(self) -> list[Test]:
         return [t for t in self.tests if t.record.outcome == Outcome.FAIL and t.record.experiment not in self.crashes]
