@@ -12,6 +12,7 @@ import hypotest as ht
 from hypotest_plugins.vacuous import unless_vacuous
 
 SOURCES = {"resample": "corrupt", "mean": "mean", "zero": "zero"}
+HARM = "the knock-out's drop plus, where that is over the threshold, the drop from each half alone"
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,22 @@ class Ablation(ht.Experiment):
         check = partial(ht.Check, uses="means" if self.method == "mean" else None, scope=method)
         whole = partial(check, controls=ht.matched_controls(merged, hypothesis.architecture), about=circuit.parts)
         vacuous = unless_vacuous(merged.sites())
-        yield whole("necessary", "all nodes", ablate.knocked_out, merged, above=self.necessary, notes=vacuous)
+        yield check(
+            "necessary",
+            "all nodes",
+            ablate.knocked_out,
+            merged,
+            above=self.necessary,
+            notes=vacuous,
+            about=circuit.parts,
+        )
+        yield whole(
+            "necessary",
+            "all nodes",
+            partial(ablate.harm, bar=self.necessary),
+            merged,
+            notes=lambda lab: replace(vacuous(lab), facts={"score": HARM}),
+        )
         yield whole(
             "sufficient",
             "all nodes",
@@ -90,6 +106,16 @@ class Ablator:
 
     def knocked_out(self, lab: ht.Lab, circuits: Sequence[ht.Circuit]) -> np.ndarray:
         return lab.run() - lab.run_many([ht.Patch(circuit.sites(), source=self.source) for circuit in circuits])
+
+    def harm(self, lab: ht.Lab, circuits: Sequence[ht.Circuit], bar: float) -> np.ndarray:
+        """One broken link stops a chain, so a set whose drop is over the bar also scores for each half that hurts."""
+        harms = self.knocked_out(lab, circuits)
+        for index in np.flatnonzero(harms.mean(axis=1) > bar * (lab.run() - lab.run(on="corrupt")).mean()):
+            sites = sorted(circuits[index].sites(), key=lambda site: site.layer)
+            halves = [half for half in (sites[: len(sites) // 2], sites[len(sites) // 2 :]) if half]
+            drops = self.knocked_out(lab, [ht.Circuit.of_sites(half) for half in halves])
+            harms[index] += drops[drops.mean(axis=1) > 0].sum(axis=0)
+        return harms
 
     def recovered(self, lab: ht.Lab, circuits: Sequence[ht.Circuit]) -> np.ndarray:
         return lab.run_many([self.isolate(circuit.sites()) for circuit in circuits]) - self.isolated(lab, ())
