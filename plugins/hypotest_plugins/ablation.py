@@ -9,6 +9,7 @@ from functools import partial
 import numpy as np
 
 import hypotest as ht
+from hypotest_plugins import mending
 from hypotest_plugins.vacuous import unless_vacuous
 
 SOURCES = {"resample": "corrupt", "mean": "mean", "zero": "zero"}
@@ -52,6 +53,7 @@ class Ablation(ht.Experiment):
             merged,
             above=self.necessary,
             notes=vacuous,
+            mend=partial(mending.backups, ablate=ablate, sites=merged.sites()),
             about=circuit.parts,
         )
         yield whole(
@@ -70,10 +72,12 @@ class Ablation(ht.Experiment):
             below=self.band[1],
             gap=ablate.gap,
             notes=partial(ablate.unless_whole, circuit=merged),
+            mend=partial(mending.missing, ablate=ablate, sites=merged.sites()),
         )
+        signs = {sites: node.sign for node in circuit.parts for sites in _members(node)}
         for node in circuit.parts:
             grouped = f"The redundant group {node.name} is tested as one." if node.redundant else None
-            for sites in [node.sites] if node.redundant else [(site,) for site in node.sites]:
+            for sites in _members(node):
                 yield check(
                     "minimal",
                     node.name if len(sites) == len(node.sites) else f"{sites[0]} in {node.name}",
@@ -82,9 +86,15 @@ class Ablation(ht.Experiment):
                     above=self.minimal if node.sign > 0 else None,
                     below=-self.minimal if node.sign < 0 else None,
                     gap=ablate.gap,
+                    mend=partial(mending.padding, ablate=ablate, groups=signs, own=sites, least=self.minimal),
                     about=[node],
                     scope=grouped or method,
                 )
+
+
+def _members(node: ht.Node) -> list[tuple[ht.Site, ...]]:
+    """What `minimal` leaves out in turn: each site, or a redundant group as one."""
+    return [node.sites] if node.redundant else [(site,) for site in node.sites]
 
 
 @dataclass(frozen=True)
@@ -119,6 +129,11 @@ class Ablator:
 
     def recovered(self, lab: ht.Lab, circuits: Sequence[ht.Circuit]) -> np.ndarray:
         return lab.run_many([self.isolate(circuit.sites()) for circuit in circuits]) - self.isolated(lab, ())
+
+    def recoveries(self, lab: ht.Lab, circuits: Sequence[Sequence[ht.Site]]) -> list[float]:
+        """As shares of the gap."""
+        runs = np.array([self.isolated(lab, sites) for sites in circuits])
+        return mending.shares(lab, runs - self.isolated(lab, ()), self.gap(lab))
 
     def worth(self, lab: ht.Lab, groups: Sequence[Sequence[ht.Site]], circuit: ht.Circuit) -> np.ndarray:
         """What the isolated circuit loses without each group of its sites."""

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 import hypotest as ht
+from hypotest_plugins import mending
 from hypotest_plugins.vacuous import unless_vacuous
 
 
@@ -35,6 +37,9 @@ class ActivationPatching(ht.Experiment):
                 above=self.contributes if group.sign > 0 else None,
                 below=-self.contributes if group.sign < 0 else None,
                 notes=unless_vacuous(group.sites),
+                mend=partial(
+                    mending.carriers, measure=denoised, group=group, mlps=not circuit.mlps_given, least=self.contributes
+                ),
                 about=[node for node in circuit.parts if node.sign == group.sign],
             )
         yield ht.Check(
@@ -54,6 +59,7 @@ class ActivationPatching(ht.Experiment):
                 circuit.sites(),
                 above=-self.irrelevant,
                 below=self.irrelevant,
+                mend=partial(mending.culprits, measure=measure, sites=circuit.sites(), least=self.irrelevant),
                 about=circuit.parts,
             )
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
 import hypotest as ht
+from hypotest_plugins import mending
 from hypotest_plugins.vacuous import unless_vacuous
 
 
@@ -52,6 +53,8 @@ class PathPatching(ht.Experiment):
         parallel = Counter(map(str, circuit.edges))
         for edge in circuit.edges:
             direct = circuit[edge.sender].role == "part" and circuit[edge.receiver].role == "logits"
+            ports = "qkv" if any(site.kind == "head" for site in circuit[edge.receiver].sites) else ""
+            by_port = partial(port_effects, circuit=circuit, edge=edge)
             yield ht.Check(
                 "wired",
                 f"{edge} ({edge.into})" if parallel[str(edge)] > 1 else str(edge),
@@ -60,6 +63,7 @@ class PathPatching(ht.Experiment):
                 above=self.wired if edge.sign > 0 else None,
                 below=-self.wired if edge.sign < 0 else None,
                 notes=unless_vacuous(circuit[edge.sender].sites) if direct else None,
+                mend=partial(mending.rewired, measure=by_port, edge=edge, ports=ports, least=self.wired),
                 about=[edge],
             )
 
@@ -67,6 +71,10 @@ class PathPatching(ht.Experiment):
 def edge_effect(lab: ht.Lab, circuits: Sequence[ht.Circuit], edge: ht.Edge) -> np.ndarray:
     paths = [ht.PatchPath(c[edge.sender].sites, c[edge.receiver].sites, edge.into, c.mlps_given) for c in circuits]
     return lab.run() - lab.run_many(paths)
+
+
+def port_effects(lab: ht.Lab, ports: Sequence[str], circuit: ht.Circuit, edge: ht.Edge) -> np.ndarray:
+    return np.concatenate([edge_effect(lab, [circuit], replace(edge, into=into)) for into in ports])
 
 
 def weakest_edge(lab: ht.Lab, circuits: Sequence[ht.Circuit]) -> np.ndarray:

@@ -1,0 +1,87 @@
+"""hypotest discover"""
+
+from __future__ import annotations
+
+import os
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from hypotest.cli import options
+from hypotest.errors import InputError
+
+if TYPE_CHECKING:
+    from rich.table import Table
+
+    from hypotest.discovery import Discovery
+
+
+def discover(
+    prompts: options.Prompts = None,
+    task: options.TaskName = None,
+    output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="A new .py file.")] = Path("discovered.py"),
+    mlps: Annotated[bool, Option("--mlps", help="Search the MLPs too. Otherwise they are given.")] = False,
+    rows: Annotated[int, Option(metavar="N", help="Search on at most this many rows.")] = 64,
+    tolerance: Annotated[float, Option(metavar="SHARE", help="How far from 1 recovery may be on them.")] = 0.04,
+    seed: Annotated[int, Option(min=0, metavar="N", help="The seed for the choice of rows.")] = 0,
+    model: options.Model = None,
+    device: options.Device = None,
+    memory: options.Memory = None,
+    plugins: options.Plugins = None,
+    join: options.Join = " ",
+    bos: options.Bos = True,
+    metric: options.MetricName = None,
+) -> None:
+    """Search for a small circuit that does a task, and write it as a hypothesis to test on other prompts."""
+    _check_output(output)
+    given = options.task_of(prompts, task, join, bos, metric)
+
+    from hypotest import discovery
+    from hypotest.discovery.source import hypothesis_file
+    from hypotest.record.files import write_atomically
+    from hypotest.report.terminal import console, text
+
+    found = discovery.discover(
+        model or options.GPT2,
+        given,
+        rows=rows,
+        tolerance=tolerance,
+        mlps=mlps,
+        progress=lambda line: console(stderr=True).print(text(line, "dim")),
+        metric=metric,
+        seed=seed,
+        device=device,
+        memory=memory,
+        plugins=plugins or (),
+    )
+    screen, fresh = console(), "" if found.fresh is None else f" {found.fresh} other pairs are left to test on."
+    screen.print(text(found.hypothesis.statement, "italic"), _nodes(found))
+    screen.print(text(f"Recovery on the {len(found.found_on)} rows searched: {found.recovery:.2f}.{fresh}"))
+    _check_output(output)
+    write_atomically(output, hypothesis_file(found, output, prompts or given.name))
+    command = ["hypotest", "run", str(output), *(word for plugin in plugins or () for word in ("-p", plugin))]
+    screen.print(text(f"Wrote {output}. It is not tested yet. Next:\n  {shlex.join(command)}"), soft_wrap=True)
+
+
+def _check_output(output: Path) -> None:
+    """Before the search, so that none is wasted, and again after it, so that no file is lost."""
+    if output.suffix != ".py":
+        raise InputError(f"a hypothesis file's name ends in .py, and {output} does not.")
+    if os.path.lexists(output):
+        raise InputError(f"{output} already exists. Choose another name with -o, or move it away.")
+    folder = next(parent for parent in output.absolute().parents if os.path.lexists(parent))
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise InputError(f"cannot write {output}: {folder} is not a folder that can be written to.")
+
+
+def _nodes(found: Discovery) -> Table:
+    from hypotest.report.terminal import table, text
+    from hypotest.report.words import number
+
+    rows, circuit = table("node", "components (the recovery lost without each)"), found.hypothesis.circuit
+    for node in circuit.nodes:
+        listed = ", ".join(f"{site.component} ({number(found.worths[site])})" for site in node.sites)
+        rows.add_row(text(node.name), text(listed))
+    return rows
