@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import chain, combinations, product
+from itertools import chain, combinations, product, repeat
 from math import comb
 
 import numpy as np
@@ -23,8 +23,9 @@ def matched_controls(circuit: Circuit, architecture: Architecture) -> Controls:
     """Controls may overlap the candidate: leaving its components out would flatter a random guess."""
     for layers, name in ((1, "layer-matched components"), (BAND, f"components matched within {BAND} layers")):
         matching = _Matching(circuit, architecture, layers)
-        if matching.count > LARGEST_LISTING:
-            return Controls(name, lambda _, rng, matching=matching: matching.draw(rng))  # type: ignore[misc]
+        if matching.count > (LARGEST_LISTING if matching.rewires else LARGEST_POOL):
+            missing = None if matching.drawable() else "too few matched choices keep every edge going forward"
+            return Controls(name, lambda _, rng, matching=matching: matching.draw(rng), missing=missing)  # type: ignore[misc]
         if len(pool := matching.listed()) >= SMALLEST_POOL:
             break
     own = [set(node.sites) for node in circuit.nodes]
@@ -41,7 +42,8 @@ class _Matching:
     """In each stratum, components that play the same role in the graph form a group, and are interchangeable."""
 
     def __init__(self, circuit: Circuit, architecture: Architecture, layers: int) -> None:
-        self.circuit, self.architecture, self.widened = circuit, architecture, layers > 1
+        self.circuit, self.architecture = circuit, architecture
+        self.rewires = layers > 1 and bool(circuit.edges)  # whether a choice may turn an edge backwards
         roles: dict[Site, list[tuple[str, str | None]]] = defaultdict(list)
         for node in circuit.parts:
             for site in node.sites:
@@ -70,16 +72,27 @@ class _Matching:
         """None if an edge would no longer go forward."""
         new = dict(zip(self.components, chosen, strict=True))
         circuit = self.circuit.map_parts(lambda sites: (replace(new[site.component], at=site.at) for site in sites))
-        broken = self.widened and not all(any(circuit.pairs(edge, self.architecture)) for edge in circuit.edges)
+        broken = self.rewires and not all(any(circuit.pairs(edge, self.architecture)) for edge in circuit.edges)
         return None if broken else circuit
 
+    def _attempt(self, rng: np.random.Generator) -> Circuit | None:
+        picks = ((choices, rng.permutation(len(choices))[: sum(map(len, groups))]) for choices, groups in self.strata)
+        return self._circuit([choices[index] for choices, indices in picks for index in indices])
+
     def draw(self, rng: np.random.Generator) -> Circuit:
-        while True:
-            picks = (
-                (choices, rng.permutation(len(choices))[: sum(map(len, groups))]) for choices, groups in self.strata
-            )
-            if circuit := self._circuit([choices[index] for choices, indices in picks for index in indices]):
-                return circuit
+        return next(circuit for _ in repeat(None) if (circuit := self._attempt(rng)))
+
+    def drawable(self) -> bool:
+        """Whether attempts soon find a pool's worth of circuits. A chain of MLPs has many choices and one valid."""
+        if not self.rewires:
+            return True
+        rng, found = np.random.default_rng(0), set()
+        for _ in range(LARGEST_LISTING):
+            if circuit := self._attempt(rng):
+                found.add(tuple(frozenset(node.sites) for node in circuit.nodes))
+            if len(found) > LARGEST_POOL:
+                return True
+        return False
 
     def listed(self) -> list[Circuit]:
         ways = product(*(_assignments(choices, list(map(len, groups))) for choices, groups in self.strata))

@@ -4,6 +4,9 @@ import math
 from collections.abc import Sequence
 from functools import cache
 
+import numpy as np
+from scipy.special import stdtrit
+
 from hypotest.record.schema import Outcome
 
 NULL_SHARE = 0.1
@@ -43,12 +46,29 @@ def losses_to(candidate: float, scores: Sequence[float]) -> list[bool]:
     return [score >= candidate - TIE for score in scores]
 
 
-def decide_sampled(lost: Sequence[bool], alpha: float, checks: int) -> tuple[Outcome | None, int]:
-    """The outcome, or None if more controls are needed, and how many controls it took."""
-    limits, losses = boundaries(alpha), 0
-    for count, loss in enumerate(lost, 1):
-        losses += loss
-        if losses < len(limits) and count == limits[losses]:
+def compare(leads: np.ndarray, alpha: float, checks: int) -> tuple[list[bool], list[bool]]:
+    """Which controls are shown to do as well, and which are not shown to do worse, by a paired t-test on each.
+
+    `leads` [controls, prompts] is the candidate's score minus each control's. Means alone would rank equals by luck.
+    """
+    means, count = leads.mean(axis=1), leads.shape[1]
+    errors = leads.std(axis=1) / math.sqrt(freedom := max(count - 1, 1))
+    lost = means - stdtrit(freedom, alpha / checks * NULL_SHARE / 2) * errors <= TIE
+    unbeaten = means + stdtrit(freedom, alpha / 2) * errors <= TIE
+    return lost.tolist(), unbeaten.tolist()
+
+
+def decide_sampled(
+    lost: Sequence[bool], alpha: float, checks: int, unbeaten: Sequence[bool] | None = None
+) -> tuple[Outcome | None, int]:
+    """The outcome, or None if more controls are needed, and how many controls it took.
+
+    Failing counts the controls that are `lost` to. Passing counts the `unbeaten`, which by default are the same.
+    """
+    limits, losses, doubts = boundaries(alpha), 0, 0
+    for count, (loss, doubt) in enumerate(zip(lost, unbeaten or lost, strict=True), 1):
+        losses, doubts = losses + loss, doubts + doubt
+        if doubts < len(limits) and count == limits[doubts]:
             return Outcome.PASS, count
         if losses * math.log(5) + (count - losses) * math.log(5 / 9) >= math.log(checks / alpha):
             return Outcome.FAIL, count
@@ -57,13 +77,12 @@ def decide_sampled(lost: Sequence[bool], alpha: float, checks: int) -> tuple[Out
     return None, len(lost)
 
 
-def decide_exhaustive(lost: Sequence[bool], others: int) -> Outcome | None:
-    """With a whole pool there is no sampling error. The candidate is one of the pool, and ties with itself."""
+def decide_exhaustive(lost: Sequence[bool], others: int, unbeaten: Sequence[bool] | None = None) -> Outcome | None:
+    """With a whole pool no controls are sampled. The candidate is one of the pool, and ties with itself."""
     if others + 1 < SMALLEST_POOL:
         return Outcome.INCONCLUSIVE
-    share = (1 + sum(lost)) / (1 + others)
-    if share >= NULL_SHARE:
+    if (1 + sum(lost)) / (1 + others) >= NULL_SHARE:
         return Outcome.FAIL
     if len(lost) < others:
         return None
-    return Outcome.PASS if share <= 1 / SMALLEST_POOL else Outcome.INCONCLUSIVE
+    return Outcome.PASS if (1 + sum(unbeaten or lost)) * SMALLEST_POOL <= 1 + others else Outcome.INCONCLUSIVE

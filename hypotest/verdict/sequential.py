@@ -4,6 +4,7 @@ from collections.abc import Generator
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from hypotest.evidence.units import Unit, Values
 from hypotest.plan.checks import Check
@@ -11,7 +12,7 @@ from hypotest.plan.plan import Plan
 from hypotest.record.schema import CheckRecord, ControlRecord, Curve, Outcome
 from hypotest.report.words import number
 from hypotest.verdict.betting import Ratio, rejects
-from hypotest.verdict.controls import decide_exhaustive, decide_sampled, losses_to
+from hypotest.verdict.controls import compare, decide_exhaustive, decide_sampled, losses_to
 from hypotest.verdict.thresholds import Threshold
 
 Steps = Generator[Unit, Values, None]
@@ -84,7 +85,7 @@ class Test:
     def _judge(self, threshold: Threshold, ratio: Ratio) -> bool:
         record = self.record
         record.outcome, contradicted = threshold.decide(ratio)
-        record.interval, record.clipped = threshold.interval(ratio), threshold.clipped(ratio)
+        record.interval, record.clipped = None if contradicted else threshold.interval(ratio), threshold.clipped(ratio)
         record.prompts_needed, effect = None, f"the effect is {number(record.estimate or 0)} of the gap"
         if record.outcome != Outcome.INCONCLUSIVE:
             record.reason = f"{effect}, which is {'not ' * (record.outcome == Outcome.FAIL)}{threshold}"
@@ -104,35 +105,42 @@ class Test:
             record.reason = withhold
             return
         own = yield Unit("effects", self.index)
-        gap, step, outcome = float(np.mean(own["gaps"])), 0, None
-        if not np.isfinite([*own["effects"], gap]).all() or gap <= 0:
-            record.reason = NO_OWN_GAP if gap <= 0 else NOT_FINITE
+        gaps, step, outcome = np.array(own["gaps"]), 0, None
+        if not (finite := np.isfinite([own["effects"], gaps]).all()) or gaps.mean() <= 0:
+            record.reason = NO_OWN_GAP if finite else NOT_FINITE
             return
-        record.effects, record.gaps, record.prompts = own["effects"], own["gaps"], len(own["gaps"])
-        record.estimate = self._score(float(np.mean(own["effects"])) / gap)
+        record.effects, record.gaps, record.prompts = own["effects"], own["gaps"], len(gaps)
+        candidate, scores = self.scores([own["effects"]], gaps), np.empty((0, len(gaps)))
+        record.estimate, alpha = float(candidate.mean()), self.plan.hypothesis.alpha
         while outcome is None:
             values = yield Unit("controls", self.index, step, self.control)
-            if not np.isfinite(values["means"]).all():
+            if not np.isfinite(values["effects"]).all():
                 record.reason = NOT_FINITE
                 return
-            scores = controls.scores + [self._score(mean / gap) for mean in values["means"]]
-            lost, controls.exhaustive = losses_to(record.estimate, scores), values["pool"] is not None
-            if controls.exhaustive:
-                outcome, count = decide_exhaustive(lost, values["pool"]), len(lost)
+            scores, step = np.concatenate([scores, self.scores(values["effects"], gaps)]), step + 1
+            lost, unbeaten = compare(candidate - scores, alpha, checks)
+            if (pool := values["pool"]) is None:
+                outcome, count = decide_sampled(lost, alpha, checks, unbeaten)
             else:
-                outcome, count = decide_sampled(lost, self.plan.hypothesis.alpha, checks)
-            controls.scores, controls.losses, step = scores[:count], sum(lost[:count]), step + 1
+                outcome, count = decide_exhaustive(lost, pool, unbeaten), len(lost)
+            controls.scores, controls.exhaustive = scores[:count].mean(axis=1).tolist(), pool is not None
+            controls.losses = sum(losses_to(record.estimate, controls.scores))
             record.reason = f"{controls.losses} of {count} controls did as well"
         record.outcome = outcome
         if outcome == Outcome.INCONCLUSIVE:
+            close = sum(unbeaten[:count]) - sum(lost[:count])
+            record.reason += f", and {close} came too close to call on {len(gaps)} prompts" * bool(close)
             record.reason += ", which is neither a clear win nor a clear loss"
 
-    def _score(self, share: float) -> float:
+    def scores(self, effects: ArrayLike, gaps: np.ndarray) -> np.ndarray:
+        """[candidates, prompts], in gaps. The mean of a row is that candidate's score, and higher is better."""
         above, below = self.check.above, self.check.below
+        shares = np.reshape(effects, (-1, len(gaps))) / gaps.mean()
         if above is not None and below is not None:
             self.record.facts["score"] = f"minus the distance of the effect from {(above + below) / 2:g}"
-            return -abs(share - (above + below) / 2)
+            distances = shares - (above + below) / 2 * gaps / gaps.mean()
+            return np.where(distances.mean(axis=1, keepdims=True) > 0, -distances, distances)
         if below is not None:
             self.record.facts["score"] = "minus the effect"
-            return -share
-        return share
+            return -shares
+        return shares
