@@ -1,6 +1,6 @@
 """The wiring of the indirect object identification circuit (Wang et al. 2022), and two decoys.
 
-"When Anna and Tom went to the store, Tom gave a drink to" is followed by " Anna". S1 and S2 are the two mentions of Tom.
+"When Anna and Tom went to the store, Tom gave a drink to" is followed by " Anna". S1 and S2 are the mentions of Tom.
 """
 
 import networkx as nx

@@ -6,11 +6,11 @@ import random
 import networkx as nx
 import numpy as np
 import pytest
-import tiny
 import torch
-from plain import Plain
 
 import hypotest as ht
+import tiny
+from plain import Plain
 
 POSITIONS = [None, None, "END", "END", "A", "B", "A+1", "DIFF"]
 SOURCES = ["clean", "corrupt", "corrupt", "mean", "zero"]

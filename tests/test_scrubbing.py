@@ -7,12 +7,12 @@ from itertools import combinations
 import networkx as nx
 import numpy as np
 import pytest
-import tiny
-from plain import Plain
 
 import hypotest as ht
+import tiny
 from hypotest_plugins.causal_scrubbing import Scrubber
 from hypotest_plugins.donors import Donors
+from plain import Plain
 
 
 def task(rows=40, **options):

@@ -3,13 +3,13 @@
 import networkx as nx
 import numpy as np
 import pytest
-import tiny
 import torch
-from plain import Plain
 
 import hypotest as ht
+import tiny
 from hypotest_plugins.directions import Directions
 from hypotest_plugins.steering import Doser
+from plain import Plain
 
 SITE = ht.Site("resid", 2, at="END")
 TEXTS = {"positive": ["w1 w2", "w3 w1 w4", "w1 w5"], "negative": ["w6 w7 w8", "w9 w7", "w7 w2 w2 w2"]}

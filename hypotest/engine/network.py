@@ -57,7 +57,7 @@ class Layer(nn.Module):
         return self.project.weight.T.unflatten(0, (self.architecture.heads, -1)).contiguous()
 
     def enter(self, port: str, heads: list[int], streams: Tensor, rotary: Any) -> Tensor:
-        """Some heads' queries, keys or values [tokens, heads, head width] from `streams` [heads or 1, tokens, width]."""
+        """Some heads' queries, keys or values [tokens, heads, head width] from streams [heads or 1, tokens, width]."""
         weight, bias = (tensor[heads] for tensor in self.ports[port])
         normed = self.attention_norm(streams).expand(len(heads), -1, -1)
         return self.finish(port, torch.baddbmm(bias[:, None], normed, weight.mT), rotary).transpose(0, 1)

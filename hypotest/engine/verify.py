@@ -34,7 +34,7 @@ def reference_logits(model: Any, architecture: Architecture) -> tuple[tuple[int,
 
 @torch.no_grad()
 def verify(engine: Engine, reference: tuple[tuple[int, ...], Tensor]) -> None:
-    """Raise unless the plain run, and one whose first and last heads each project their own input, give those logits."""
+    """Raise unless the plain run, and one whose first and last heads project their own inputs, give those logits."""
     ids, expected = reference
     chunk = Chunk([Encoded({"clean": ids})])
     base = engine.activations(chunk, "clean")

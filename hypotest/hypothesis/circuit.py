@@ -37,7 +37,7 @@ class Direction:
 
 @dataclass(frozen=True)
 class Node:
-    """A named group of sites. `sign` is -1 where it works against the answer."""
+    """A named group of sites. `sign` is -1 where it works against the answer. A function can choose `features` late."""
 
     name: str
     sites: tuple[Site, ...]
@@ -46,7 +46,7 @@ class Node:
     depends_on: tuple[str, ...] | None = None
     direction: Direction | None = None
     sae: Any = None
-    features: tuple[int, ...] = ()
+    features: tuple[int, ...] | Callable[[], Iterable[int]] = ()
     clamp: float = 0.0
 
     @property

@@ -1,5 +1,6 @@
 """Reads a NetworkX graph as a Circuit, and refuses what cannot be meant."""
 
+import math
 from collections.abc import Mapping
 from numbers import Integral, Real
 from typing import Any
@@ -40,7 +41,7 @@ def circuit_of(graph: nx.DiGraph | Circuit) -> Circuit:
 def _node(name: Any, attributes: Mapping[str, Any], names: list[Any]) -> Node:
     for key in attributes:
         choose("node attribute", key, NODE_ATTRIBUTES + NOTES)
-    depends_on = attributes.get("depends_on")
+    depends_on, features = attributes.get("depends_on"), attributes.get("features", ())
     node = Node(
         name=str(name),
         sites=_placed(_components(name, attributes, names), attributes.get("at")),
@@ -49,7 +50,7 @@ def _node(name: Any, attributes: Mapping[str, Any], names: list[Any]) -> Node:
         depends_on=None if depends_on is None else _listed(depends_on),
         direction=attributes.get("direction"),
         sae=attributes.get("sae"),
-        features=_listed(attributes.get("features", ())),
+        features=features if callable(features) else _listed(features),
         clamp=attributes.get("clamp", 0.0),
     )
     if not isinstance(node.redundant, bool):
@@ -101,10 +102,10 @@ def _check_direction(node: Node) -> None:
 def _check_features(node: Node) -> None:
     if node.sae is None or not node.features:
         raise InputError("an SAE feature node needs both sae= and features=[...].")
-    if not all(isinstance(feature, Integral) and int(feature) >= 0 for feature in node.features):
+    if not callable(node.features) and not all(isinstance(f, Integral) and int(f) >= 0 for f in node.features):
         raise InputError(f"features are indices from 0, not {list(node.features)}.")
-    if not isinstance(node.clamp, Real):
-        raise InputError(f"clamp is a number, not {node.clamp!r}.")
+    if not isinstance(node.clamp, Real) or not math.isfinite(node.clamp):
+        raise InputError(f"clamp is a finite number, not {node.clamp!r}.")
     if len(node.sites) != 1 or node.sites[0].kind not in ("resid", "mlp", "attention"):
         raise InputError("SAE features go on a node of one site: a resid, an MLP or an attention output such as a9.")
 

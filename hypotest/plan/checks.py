@@ -25,7 +25,7 @@ class Experiment:
     claims: ClassVar[Sequence[str]] = ()  # those that it can test, for listings and for suggestions after a typo
 
     def checks(self, hypothesis: Hypothesis) -> Iterable[Check]:
-        """The checks for this hypothesis, planned without the model. Those of claims that it does not make are dropped."""
+        """The hypothesis's checks, planned without the model. Those of claims that it does not make are dropped."""
         raise NotImplementedError(f"{type(self).__name__} must define checks(hypothesis).")
 
     def variants(self) -> Mapping[str, Experiment]:

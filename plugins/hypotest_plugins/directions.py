@@ -103,7 +103,7 @@ def _swapped(kept: Sequence[bool] | np.ndarray) -> np.ndarray:
 
 
 def _pooled(values: Tensor, site: ht.Site) -> np.ndarray:
-    """[prompts, width]: the mean over the site's tokens. A prompt's first token is unlike any other, and is left out."""
+    """[prompts, width]: the mean over the site's tokens. A prompt's first, which is unlike any other, is left out."""
     array = values.cpu().numpy()
     if array.ndim == 2:
         return array
