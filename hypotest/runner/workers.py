@@ -92,7 +92,8 @@ class Workers:
             while waiting or running:
                 share = -(-self._count // self._in_flight)
                 while waiting and len(running) < share and (actor := self._take(plan, waiting[0])):
-                    running[actor.handle.measure.remote(parcels, waiting[0])] = actor, waiting.popleft()
+                    unit = waiting.popleft()
+                    running[actor.handle.measure.remote(parcels, unit)] = actor, unit
                 for call in self._ended(list(running)):
                     actor, unit = running.pop(call)
                     self._busy.remove(actor)
