@@ -19,7 +19,7 @@ def report(
     latex: Annotated[Path | None, Option(metavar="FILE", help="Write the checks and methods as LaTeX.")] = None,
 ) -> None:
     """Make a page, figures or tables from a saved record. With no option, write the page in .hypotest/reports."""
-    from hypotest.record.files import home, read_record, write_atomically
+    from hypotest.record.files import check_writable, home, read_record, write_atomically
     from hypotest.report import tables
     from hypotest.report.figures import figures_of
     from hypotest.report.page import page_html
@@ -33,14 +33,15 @@ def report(
     record, screen = read_record(source), console()
     screen.print(text(f"Read {source}", "dim"), soft_wrap=True)
     views = (html, page_html), (csv, tables.csv_table), (markdown, tables.markdown_table), (latex, tables.latex_table)
-    for path, view in views:
-        if path:
-            write_atomically(path, view(record))
-            screen.print(text(f"Wrote {path}"), soft_wrap=True)
+    files = {path: view(record) for path, view in views if path}
+    figures = {svg / name: figure for name, figure in figures_of(record).items()} if svg else {}
+    for path in files | figures:
+        check_writable(path)
+    for path, content in (files | figures).items():
+        write_atomically(path, content)
+    for path in files:
+        screen.print(text(f"Wrote {path}"), soft_wrap=True)
     if svg:
-        figures = figures_of(record)
-        for name, figure in figures.items():
-            write_atomically(svg / name, figure)
         screen.print(text(f"Wrote {counted(len(figures), 'figure')} in {svg}"), soft_wrap=True)
 
 

@@ -10,11 +10,11 @@ from markupsafe import Markup
 from hypotest.record.schema import EdgeRecord, NodeRecord, Result
 from hypotest.report import svg
 from hypotest.report.layout import Pair, Point, Route, packed, routed, rows_of
-from hypotest.report.outcomes import Standing, standings_of
+from hypotest.report.outcomes import Part, Standing, standings_of
 from hypotest.report.svg import LOOKS, label, path, tag, through
 
 MOST_ROUTED = 60  # nodes, or edges; a larger circuit is packed into rows of small boxes
-GUTTER, PAD, LINE, NARROWEST, KEY = 52, 14, 14, 300, 64
+GUTTER, PAD, LINE, NARROWEST = 52, 14, 14, 300
 
 
 def circuit_figure(result: Result) -> Markup:
@@ -41,15 +41,16 @@ def circuit_figure(result: Result) -> Markup:
         parts.append(_box(node, lines[node.name], layout.centres[node.name], sizes[node.name], standings[node.name]))
     shift = f"translate({GUTTER + max(0, NARROWEST - layout.width) / 2:.1f} {PAD})"
     guides = [part for row in rows for part in _guide(row, layout.centres[row[0].name][1] + PAD, width)]
-    title = f"The circuit of {result.name}, by layer"
-    return svg.picture(
-        title, width, height + KEY, *guides, tag("g", *parts, transform=shift), *_key(height + 14, dense)
-    )
+    ends = {node.name for node in result.nodes if node.role in ("input", "logits")}
+    shown = {standing for part, standing in standings.items() if part not in ends}
+    remarks = _remarks(result, standings, dense)
+    drawn = *guides, tag("g", *parts, transform=shift), *_key(shown, remarks, height + 10)
+    return svg.picture(f"The circuit of {result.name}, by layer", width, height + 24 + 16 * len(remarks), *drawn)
 
 
 def _lines(node: NodeRecord, dense: bool) -> list[str]:
     """The name, then what it stands for."""
-    name = svg.shortened(node.name, 12 if dense else 30) + " (-)" * (node.sign < 0)
+    name = svg.shortened(node.name, 90 if dense else 190) + " (-)" * (node.sign < 0)
     components, positions = zip(*(site.partition("@")[::2] for site in node.sites), strict=True)
     shared = positions[0] if len(set(positions)) == 1 else ""
     sites = " ".join(components if shared else node.sites)
@@ -60,7 +61,7 @@ def _lines(node: NodeRecord, dense: bool) -> list[str]:
         ", ".join(filter(None, [f"at {shared}" * bool(shared and "@" not in node.name), "redundant" * node.redundant])),
         f"depends on {', '.join(node.depends_on)}" if node.depends_on else "",
     ]
-    wrapped = (textwrap.wrap(svg.shortened(words, 200), 24, max_lines=4, placeholder=" …") for words in about)
+    wrapped = (textwrap.wrap(svg.shortened(words, 1000), 24, max_lines=4, placeholder=" …") for words in about)
     return [name] if dense else [name, *(line for lines in wrapped for line in lines)]
 
 
@@ -102,9 +103,7 @@ def _box(node: NodeRecord, lines: list[str], centre: Point, size: Point, standin
 def _arrow(route: Route, standing: Standing, note: str, negative: bool) -> Iterator[Markup]:
     look, steps = LOOKS[standing.status], through(route.points, "C")
     if route.tip is None or route.label is None:
-        yield path(
-            steps, look.colour, 0.8, stroke_dasharray=look.dashes, stroke_opacity=0.3 if standing.joint else 0.45
-        )
+        yield path(steps, look.colour, 0.8, stroke_dasharray=look.dashes, stroke_opacity=0.3 if standing.joint else 0.7)
         return
     (x0, y0), (x1, y1) = route.points[-1], route.tip
     turned = f"translate({x1:.1f} {y1:.1f}) rotate({math.degrees(math.atan2(y1 - y0, x1 - x0)):.0f})"
@@ -121,12 +120,22 @@ def _guide(row: list[NodeRecord], y: float, width: float) -> Iterator[Markup]:
         yield label(f"L{low}" + f"-{high}" * (high > low), GUTTER - 9, y, "end")
 
 
-def _key(y: float, dense: bool) -> Iterator[Markup]:
-    for index, (status, look) in enumerate(LOOKS.items()):
-        x = 8 + 86 * index
+def _key(standings: set[Standing], remarks: list[str], y: float) -> Iterator[Markup]:
+    for index, status in enumerate(s for s in LOOKS if s in {standing.status for standing in standings}):
+        look, x = LOOKS[status], 8 + 86 * index
         yield path(f"M{x} {y:.0f}h26", look.colour, 1.7 if look.mark else 0.8, stroke_dasharray=look.dashes)
         yield label(f"{look.mark} {status}", x + 31, y, "start", look.colour)
-    joint = "White boxes were" if dense else "White boxes and unmarked arrows were"
-    yield label(f"{joint} tested only as a group.", 8, y + 20, "start")
-    against = "Edges run upward. (-) works" if dense else "(-) and a flat arrowhead work"
-    yield label(f"{against} against the answer. L is the layer.", 8, y + 36, "start")
+    yield from (label(remark, 8, y + 4 + 16 * line, "start") for line, remark in enumerate(remarks, 1))
+
+
+def _remarks(result: Result, standings: dict[Part, Standing], dense: bool) -> list[str]:
+    """What this drawing needs explained."""
+    joint = {type(part) for part, standing in standings.items() if standing.joint}
+    needed = {
+        "A white box was tested only together with other nodes.": str in joint,
+        f"{'A pale edge' if dense else 'An edge with no mark'} was tested only with other edges.": tuple in joint,
+        "A node with (-) works against the answer.": any(node.sign < 0 for node in result.nodes),
+        "An edge with a flat head works against the answer.": not dense and any(e.sign < 0 for e in result.edges),
+        "Edges run upward. Those between two nodes are drawn as one.": dense and bool(result.edges),
+    }
+    return [remark for remark, applies in needed.items() if applies]

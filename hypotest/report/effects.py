@@ -11,7 +11,6 @@ from hypotest.record.schema import CheckRecord
 from hypotest.report import svg
 from hypotest.report.svg import Axis, label, path, tag
 from hypotest.report.words import effect_of, interval_of, limits_of, spoken, status_of
-from hypotest.verdict.controls import losses_to
 
 WIDTH, HEIGHT, TICKS, MARGIN = 300, 34, 16, 10
 BIN = 5
@@ -76,11 +75,9 @@ def _interval(check: CheckRecord, axis: Axis, colour: str) -> Iterator[Markup]:
 
 
 def _bars(scores: list[float], estimate: float, axis: Axis) -> Iterator[Markup]:
-    """A histogram whose bins meet at the candidate, so that the controls that did as well are to its right."""
-    own, lost = axis(estimate), losses_to(estimate, scores)
-    bins = Counter(
-        max((axis(s) - own) // BIN, 0) if loss else (axis(s) - own) // BIN for s, loss in zip(scores, lost, strict=True)
-    )
+    """A histogram whose bins meet at the candidate, so that no bar mixes higher scores with lower ones."""
+    own = axis(estimate)
+    bins = Counter((axis(score) - own) // BIN for score in scores)
     unit = min(6, (HEIGHT - 4) / max(bins.values(), default=1))
     for index, count in bins.items():
         height, fill = max(2, count * unit), svg.FAINT if index < 0 else svg.INK
@@ -118,11 +115,11 @@ def _strips(group: list[tuple[int, CheckRecord]]) -> Iterator[Strip]:
 
 def effects_figure(checks: list[CheckRecord]) -> Markup:
     """All strips in one figure, with their names and numbers."""
-    names = [svg.shortened(check.subject, 80) for check in checks]
+    names = [svg.shortened(check.subject, 480) for check in checks]
     left = 84 + max([200, *map(svg.width_of, names)])
     parts, y = [], 0
     for (claim, experiment), strips in strips_of(checks).items():
-        heading = svg.shortened(f"{claim or 'no claim'}, by {spoken(experiment)}", 80)
+        heading = svg.shortened(f"{claim or 'no claim'}, by {spoken(experiment)}", 480)
         parts.append(label(heading, 4, y + 14, "start", svg.INK, font_weight="bold", font_size=12))
         y += 24
         for strip in strips:

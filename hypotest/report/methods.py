@@ -1,12 +1,12 @@
 """The methods paragraph. It says what the record shows was done, and nothing that was only planned."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
 from hypotest.record.schema import CheckRecord, Outcome, Result
 from hypotest.report.outcomes import flips_of
 from hypotest.report.words import counted, limits_of, listed, spoken, status_of
-from hypotest.verdict.controls import NULL_SHARE, SMALLEST_POOL
 
 ENDINGS = {
     "pass": "passed",
@@ -29,19 +29,20 @@ def _setting(result: Result, versions: Mapping[str, str]) -> Iterator[str]:
     yield f"We used {tool} to test, on {model.name}{revision}, the hypothesis “{result.statement.rstrip('. ')}”."
     corruption = f" and the corruption {task.corruption}" if task.corruption else ""
     yield (
-        f"The task, {task.name}, had {counted(task.rows, 'distinct pair')} of clean and corrupt prompts, "
+        f"The task “{task.name}” had {counted(task.rows, 'distinct pair')} of clean and corrupt prompts, "
         f"with the metric {spoken(settings.metric)}{corruption}."
     )
     if task.found_on_rows:
-        yield f"The {counted(task.found_on_rows, 'pair')} on which the hypothesis was found were not tested on."
-    if {prompt.row for prompt in task.prompts} & set(task.calibration_rows):
-        yield "That is too few to hold any out, so the measurements describe these prompts only."
-    else:
-        yield (
-            f"A random split (seed {settings.seed}) set aside {counted(task.reserve_rows, 'pair')}"
-            + ("" if task.reserve_rows == len(task.calibration_rows) else f", {len(task.calibration_rows)} of them")
-            + f" for calibration, and left {task.test_rows:,} for testing, of which {len(task.prompts):,} were used."
-        )
+        yield f"No test used the {counted(task.found_on_rows, 'pair')} on which the hypothesis was found."
+    if task.reserve_rows + task.test_rows > task.rows:
+        yield "There were too few pairs to hold any out, so the measurements describe these prompts only."
+        return
+    calibration = len(task.calibration_rows)
+    purpose = "for calibration" if task.reserve_rows == calibration else f"untested, {calibration} for calibration,"
+    yield (
+        f"A split with seed {settings.seed} set {counted(task.reserve_rows, 'pair')} aside {purpose} "
+        f"and left {task.test_rows:,} for testing, of which {len(task.prompts):,} were used."
+    )
 
 
 def _requirement(check: CheckRecord) -> str:
@@ -51,32 +52,34 @@ def _requirement(check: CheckRecord) -> str:
     return f"above {above:g}" if above is not None else f"below {below:g}" if below is not None else ""
 
 
+def _planned(result: Result) -> list[CheckRecord]:
+    """The checks that share alpha. The record also has lines for what could not be planned."""
+    return [check for check in result.checks if check.controls or check.threshold is not None]
+
+
 def _plan(result: Result) -> Iterator[str]:
     groups: dict[tuple[str, str], list[CheckRecord]] = {}
-    for check in result.checks:
-        if check.claim:
-            groups.setdefault((check.claim, check.experiment), []).append(check)
-    clauses = []
+    for check in _planned(result):
+        groups.setdefault((check.claim, check.experiment), []).append(check)
+    if groups:
+        yield (
+            f"A plan of {counted(sum(map(len, groups.values())), 'check')} was fixed before measuring. An effect is "
+            "the mean change in the metric over the mean gap between the clean run and the baseline (the corrupt "
+            "run, unless the experiment sets another, such as the empty circuit)."
+        )
     for (claim, experiment), checks in groups.items():
         options = result.settings.experiments.get(experiment, {})
-        details = [f"{name}: {value}" for name, value in options.items() if isinstance(value, str)]
-        if limits := listed(filter(None, map(_requirement, checks)), "or"):
-            details.append(f"effect {limits}")
-        if controls := listed(check.controls.name for check in checks if check.controls):
-            details.append(f"against {controls}")
-        clauses.append(f"“{claim}” by {spoken(experiment)}" + f" ({', '.join(details)})" * bool(details))
-    if clauses:
-        count = counted(sum(map(len, groups.values())), "check")
-        claims = "claims" if len(result.claims) > 1 else "claim"
-        yield f"A plan of {count}, fixed before measuring, covered the {claims} {'; '.join(clauses)}."
-        yield (
-            "An effect is a ratio of means: the change in the metric, over the gap between the clean run and "
-            "the baseline (the corrupt run, unless the experiment sets another, such as the empty circuit)."
-        )
+        chosen = ", ".join(f"{name}: {value}" for name, value in options.items() if isinstance(value, str))
+        limits = Counter(filter(None, map(_requirement, checks)))
+        ranges = listed(limit + f" in {counted(n, 'check')}" * (limits.total() > 1) for limit, n in limits.items())
+        controls = listed(check.controls.name for check in checks if check.controls)
+        needs = filter(None, [ranges and f"an effect {ranges}", controls and f"a win over its controls ({controls})"])
+        how = f"{spoken(experiment)} ({chosen})" if chosen else spoken(experiment)
+        yield f"The claim “{claim}”, by {how}, required {', and '.join(needs)}."
 
 
 def _statistics(result: Result) -> Iterator[str]:
-    settings, planned = result.settings, [check for check in result.checks if check.claim]
+    settings, planned = result.settings, _planned(result)
     if result.gap.outcome != Outcome.PASS:
         yield "The clean prompts were not shown to score above the corrupt ones, so no check was decided."
         return
@@ -86,24 +89,21 @@ def _statistics(result: Result) -> Iterator[str]:
         f"{shared * (settings.family > 1)}, and fails by rejecting that it is true at alpha/{max(len(planned), 1)}; "
         "the hypothesis survives if all pass, and is falsified if any fails."
     )
-    if tested := [check for check in planned if check.interval]:
-        clipped = max(check.clipped or 0 for check in tested)
-        share = f"at most {clipped:.1%} of a check's prompts were" if clipped else "no prompt was"
+    if shares := [check.clipped for check in planned if check.clipped is not None]:
+        clipped = max(shares)
+        share = f"up to {math.ceil(round(100 * clipped, 6))}% of a check's prompts were" if clipped else "no prompt was"
         yield (
-            "Thresholds were tested by a sequential betting test, valid at any stopping time, on each prompt's margin "
-            f"clipped to one calibration gap either way ({share} clipped); intervals invert that test."
+            "Thresholds were tested by a sequential betting test, valid at any stopping time, on the mean of the "
+            f"prompts' margins, each clipped to one calibration gap either way ({share} clipped). Intervals invert "
+            "that test, and each end is wrong with probability at most alpha."
         )
     controls = [check.controls for check in planned if check.controls and check.controls.scores]
+    if controls:
+        yield "Each control was compared with the hypothesis on the same prompts, by a paired t-test."
     if any(not control.exhaustive for control in controls):
-        yield (
-            "Controls were drawn at random and scored on the same prompts as the hypothesis, in a sequential test of "
-            f"the null that at least {NULL_SHARE:.0%} of them do as well."
-        )
+        yield "Random controls were drawn in a sequential test of the null that at least 10% of them do as well."
     if any(control.exhaustive for control in controls):
-        yield (
-            "Where the controls were few enough to list, the hypothesis had to rank in the top "
-            f"{1 / SMALLEST_POOL:.0%} of that pool, on the same prompts."
-        )
+        yield "Where the controls were few enough to list, the hypothesis had to rank in the top 5% of that pool."
 
 
 def _findings(result: Result) -> Iterator[str]:
@@ -111,6 +111,8 @@ def _findings(result: Result) -> Iterator[str]:
     tally = listed(f"{counts[status]} {ending}" for status, ending in ENDINGS.items() if counts[status])
     yield f"The verdict was {result.verdict.upper()}" + f": of the checks, {tally}" * bool(tally) + "."
     if ran := [variation for variation in result.variations if variation.verdict]:
-        flips = listed(f"{flip.verdict} with {spoken(flip.kind)} {flip.value}" for flip in flips_of(result))
-        change = f"it was {flips}" if flips else "it did not change"
+        flips = listed(
+            f"{str(flip.verdict).upper()} with {spoken(flip.kind)} {flip.value}" for flip in flips_of(result)
+        )
+        change = f"it changed to {flips}" if flips else "it did not change"
         yield f"Across {counted(len(ran), 'variation')} of one setting each, {change}."

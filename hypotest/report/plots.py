@@ -27,8 +27,8 @@ def _frame(x: Axis, y: Axis, x_label: str, y_label: str) -> list[Markup]:
         path(f"M{LEFT} {TOP}V{BOTTOM}H{RIGHT}", svg.FAINT),
         *(label(words, at, BOTTOM + 11, font_size=10) for at, words in across),
         *(label(words, LEFT - 5, at, "end", font_size=10) for at, words in up),
-        label(svg.shortened(x_label, 58), (LEFT + RIGHT) / 2, HEIGHT - 11, fill=svg.INK),
-        label(svg.shortened(y_label, 42), 0, 0, fill=svg.INK, transform=turned),
+        label(svg.shortened(x_label, 310), (LEFT + RIGHT) / 2, HEIGHT - 11, fill=svg.INK),
+        label(svg.shortened(y_label, 220), 0, 0, fill=svg.INK, transform=turned),
     ]
 
 
@@ -81,7 +81,7 @@ def curve_figure(curve: Curve) -> Markup:
         steps = "".join(through(points(line)) for line in lines[:MOST_LINES])
         parts.append(path(steps, colour, stroke_opacity=0.45, stroke_dasharray=dashes))
         count = f"{MOST_LINES} of " * (len(lines) > MOST_LINES) + str(len(lines))
-        keys.append((f"{svg.shortened(name, 40)} ({count})", colour, 1.2, dashes))
+        keys.append((f"{svg.shortened(name, 220)} ({count})", colour, 1.2, dashes))
     parts += [path(through(points(curve.y)), BLUE, 2.5), _dots(points(curve.y), BLUE, 7)]
     keys = keys if behind else []
     for index, (name, colour, width, dashes) in enumerate(keys):

@@ -68,7 +68,7 @@ def gap_spread(result: Result) -> Spread | None:
 def check_spreads(result: Result) -> dict[int, Spread]:
     """By the check's number, from 1. Past the limit, failed checks come first, then open ones.
 
-    A check against controls is left out where its check against a threshold has the same values.
+    A check against controls is left out where the same subject has a check against a threshold.
     """
 
     def name(check: CheckRecord) -> tuple[str, str, str]:

@@ -2,8 +2,10 @@
 
 import math
 import unicodedata
+from bisect import bisect
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 from markupsafe import Markup, escape
@@ -84,13 +86,21 @@ def through(points: Iterable[tuple[float, float]], join: str = "L") -> str:
 
 def width_of(content: str, size: float = 11) -> float:
     """About how wide text is. The viewer's fonts are unknown, so this errs on the wide side."""
-    wide = (unicodedata.east_asian_width(c) in "WF" or c in "MW@" for c in content)
-    return size * sum(1 if full else 0.72 if c.isupper() else 0.57 for c, full in zip(content, wide, strict=True))
+    return size * sum(map(_ems, content))
 
 
-def shortened(content: str, most: int) -> str:
+def _ems(character: str) -> float:
+    if character in "MW@…" or unicodedata.east_asian_width(character) in "WF":
+        return 1
+    return 0.85 if character in "mw%" else 0.72 if character.isupper() else 0.36 if character in " .,:ijlt" else 0.6
+
+
+def shortened(content: str, pixels: float) -> str:
+    """One line of about this width at most."""
     line = " ".join(visible(content).split())
-    return line if len(line) <= most else line[: most - 1] + "…"
+    if width_of(line) <= pixels:
+        return line
+    return line[: bisect(list(accumulate(map(width_of, line))), pixels - width_of("…"))] + "…"
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ LATEX = {
     "|": r"\textbar{}",
     "`": r"\textasciigrave{}",
     '"': "''",
-    "“": "``",
+    "“": "{}``",
     "”": "''",
     " -> ": r" $\to$ ",
 }
@@ -81,7 +81,7 @@ def markdown_table(record: Record) -> str:
             rows.append((_markdown(claim), _markdown(subject), status, effect, interval, requirement, prompts))
         blocks += [
             f"## {_markdown(result.name)}: {result.verdict.upper()}",
-            _markdown(result.reason),
+            f"**Why.** {_markdown(result.reason)}",
             "\n".join(f"| {' | '.join(row)} |" for row in rows),
             f"**Methods.** {_markdown(methods_of(result, record.versions))}",
             f"**Scope.** {_markdown(result.scope)}",
@@ -97,8 +97,9 @@ def _latex(words: str) -> str:
 def _latex_row(check: CheckRecord) -> str:
     claim, subject, status, effect, interval, requirement, prompts = _cells(check)
     numbers = (f"${text}$".replace("inf", r"\infty") if text else "" for text in (effect, interval))
+    ragged = r"\raggedright "
     needed = re.sub(r"-(?=\d)", "$-$", _latex(requirement))
-    return " & ".join([_latex(claim), _latex(subject), status, *numbers, needed, prompts]) + r" \tabularnewline"
+    return " & ".join([_latex(claim), ragged + _latex(subject), status, *numbers, ragged + needed, prompts]) + r" \\"
 
 
 def latex_table(record: Record) -> str:
@@ -113,9 +114,9 @@ def latex_table(record: Record) -> str:
                 r"\begin{table}[htbp]",
                 r"\centering\footnotesize\setlength{\tabcolsep}{3pt}",
                 rf"\caption{{{name}: {result.verdict.upper()}. {why}}}",
-                r"\begin{tabular}{lp{0.24\linewidth}lrrp{0.17\linewidth}r}",
+                r"\begin{tabular}{lp{0.21\linewidth}lrrp{0.16\linewidth}r}",
                 r"\hline",
-                " & ".join(HEADINGS) + r" \tabularnewline",
+                " & ".join(HEADINGS) + r" \\",
                 r"\hline",
                 *rows[start : start + LATEX_ROWS],
                 r"\hline",
