@@ -29,16 +29,16 @@ class Coder:
         activations[:, list(features)] = value
         return self.sae.decode(activations) - self.reconstruct(values)
 
-    def norms(self, example: Tensor, size: int) -> Tensor:
-        """The length of each feature's direction, up to a common factor. `example` is one token's vector."""
-        norms = []
+    def directions(self, example: Tensor, size: int) -> Tensor:
+        """The decoder's rows [features, width], up to a common factor. `example` is one token's vector."""
+        rows = []
         for features in torch.arange(size, device=example.device).split(PIECE):
             values = example.expand(len(features), -1)
             units = torch.zeros_like(self.encode(values))
             origin = self.sae.decode(units.clone())
             self.encode(values)
-            norms.append((self.sae.decode(units.scatter_(1, features[:, None], 1)) - origin).norm(dim=-1))
-        return torch.cat(norms)
+            rows.append(self.sae.decode(units.scatter_(1, features[:, None], 1)) - origin)
+        return torch.cat(rows)
 
     def size(self, values: Tensor) -> int:
         """The number of features, once the SAE is seen to map these vectors to activations and back."""
@@ -72,16 +72,16 @@ class LensCoder(Coder):
         return self.sae.decode(self.sae.encode(values.to(self.sae.W_dec))).to(values)
 
     def shift(self, values: Tensor, features: Sequence[int], value: float) -> Tensor:
-        shift = (value - self.encode(values)[:, list(features)]) @ self._directions(list(features)).to(values)
+        shift = (value - self.encode(values)[:, list(features)]) @ self._rows(list(features)).to(values)
         if self.sae.cfg.normalize_activations == "constant_norm_rescale":
             norms = values.norm(dim=-1, keepdim=True) / values.shape[1] ** 0.5
             return shift * norms.where(norms > 0, 1)
         return shift * values.std(-1, keepdim=True) if self.sae.cfg.normalize_activations == "layer_norm" else shift
 
-    def norms(self, example: Tensor, size: int) -> Tensor:
-        return self._directions(slice(None)).norm(dim=-1).to(example)
+    def directions(self, example: Tensor, size: int) -> Tensor:
+        return self._rows(slice(None)).to(example)
 
-    def _directions(self, features: list[int] | slice) -> Tensor:
+    def _rows(self, features: list[int] | slice) -> Tensor:
         rows = self.sae.W_dec[features].float()
         unit = getattr(self.sae.cfg, "rescale_acts_by_decoder_norm", False)
         return torch.nn.functional.normalize(rows, dim=-1) if unit else rows

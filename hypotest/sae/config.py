@@ -37,6 +37,14 @@ def check_site(site: Site) -> None:
         raise InputError(f"an SAE reads the stream (resid8), an MLP (m8) or an attention output (a8), not {site}.")
 
 
+def hook_name(site: Site) -> str:
+    """TransformerLens's name for a site. The stream is named after the block before it, as the last must be."""
+    check_site(site)
+    if site.kind == "resid" and site.layer:
+        return f"blocks.{site.layer - 1}.hook_resid_post"
+    return f"blocks.{site.layer}.{HOOKS[site.kind]}"
+
+
 def check_config(config: Mapping[str, Any], site: Site, width: int) -> None:
     if (architecture := config.get("architecture", "standard")) not in ARCHITECTURES:
         raise InputError(f"the SAE's architecture is {architecture!r}. The known ones are {', '.join(ARCHITECTURES)}.")
@@ -47,7 +55,7 @@ def check_config(config: Mapping[str, Any], site: Site, width: int) -> None:
             )
         if own != site.component:
             raise InputError(f"the SAE reads {hook}, which is the site {own}, not {site.component}.")
-    if config["d_in"] != width:
+    if config.get("d_in", width) != width:
         raise InputError(f"the SAE reads vectors of width {config['d_in']}, and {site} has width {width}.")
 
 

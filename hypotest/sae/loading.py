@@ -65,11 +65,11 @@ def validate(source: Any, site: Site, architecture: Architecture, features: Any 
 
 
 def config_of(source: Any) -> Mapping[str, Any] | None:
-    """The configuration of a folder or an SAELens object."""
+    """The configuration of a folder or an SAELens object, or what is known of an SAE that is yet to be trained."""
     if any(base.__module__.startswith("sae_lens.") for base in type(source).__mro__):
         return source.cfg.to_dict()
     if not isinstance(source, Path):
-        return None
+        return getattr(source, "planned", None) if isinstance(source, os.PathLike) else None
     if missing := [name for name in FILES if not (source / name).is_file()]:
         raise InputError(f"{source} is not a folder that SAELens saved: it has no {' and no '.join(missing)}.")
     with reading(path := source / FILES[0], megabytes=10):
@@ -86,7 +86,7 @@ def config_of(source: Any) -> Mapping[str, Any] | None:
 def name_of(source: Any) -> str:
     if isinstance(source, Release):
         return f"{source.name} {source.id or ''}".strip()
-    return os.fspath(source) if isinstance(source, str | os.PathLike) else type(source).__name__
+    return str(source) if isinstance(source, str | os.PathLike) else type(source).__name__
 
 
 def _source(source: Any) -> Any:

@@ -27,10 +27,10 @@ class Matching:
         for piece in values.split(PIECE):
             found = sae.encode(piece)
             sums += [part.sum(0).cpu().numpy() for part in (found != 0, found, (found - value).abs())]
-            fired += found[:, list(self.features)].any(-1).tolist()
+            fired.append(found[:, list(self.features)].any(-1))
         self.rates, self.means, distances = sums / len(values)
-        self.share_of_prompts = len(set(sae.tokens.rows[fired])) / len(set(sae.tokens.rows))
-        self._norms = distances * sae.coder.norms(values[-1], sae.size).cpu().numpy()
+        self.share_of_prompts = sae.tokens.share_of_prompts(torch.cat(fired))
+        self._norms = distances * sae.coder.directions(values[-1], sae.size).norm(dim=-1).cpu().numpy()
         self.norm = self._norm(self.features)
         self.matches = [self._nearest(feature) for feature in self.features]
 

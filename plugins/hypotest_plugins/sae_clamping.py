@@ -43,7 +43,7 @@ class SAEClamping(ht.Experiment):
             shared: dict[str, Any] = {
                 "about": [node],
                 "inputs": ht.sae.Contents(node.sae, node.sites[0], clamper.features),
-                "scope": f"The features of {node.name} are clamped to {node.clamp:g} at {node.sites[0]} on the clean "
+                "scope": f"The node {node.name!r} is clamped to {node.clamp:g} at {node.sites[0]} on the clean "
                 "prompts, keeping the SAE's error.",
             }
             bound = {"above": self.contributes} if node.sign > 0 else {"below": -self.contributes}

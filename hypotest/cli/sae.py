@@ -1,0 +1,159 @@
+"""hypotest sae"""
+
+from __future__ import annotations
+
+import shutil
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from hypotest.cli import options
+from hypotest.cli.sweep import SKIPPED_ROWS
+from hypotest.errors import InputError
+
+if TYPE_CHECKING:
+    from hypotest.tasks.task import Task
+
+app = typer.Typer(help="Train a small sparse autoencoder, or list an SAE's features for a task.", rich_markup_mode=None)
+
+TRAINING_ROWS, FEATURE_ROWS = 512, 64
+SiteName = Annotated[str, Argument(metavar="SITE", help="resid8, m8 or a8, with an optional position such as @END.")]
+
+
+def _count(help: str, least: int = 1) -> Any:
+    return Option(min=least, metavar="N", help=help)
+
+
+@app.command()
+@options.command
+def train(
+    site: SiteName,
+    prompts: options.Prompts = None,
+    task: options.TaskName = None,
+    text: Annotated[Path | None, Option(metavar="FILE", help="Train on a text file, not on a task.")] = None,
+    architecture: Annotated[str, Option(metavar="NAME", help="topk, standard, jumprelu or gated.")] = "topk",
+    sparsity: Annotated[
+        list[str] | None, Option(metavar="A,B", help="k for topk (default 32), else the penalty's weight (default 1).")
+    ] = None,
+    features: Annotated[int, _count("How many features the SAE has.")] = 1024,
+    steps: Annotated[int, _count("Training steps, of 256 tokens each.")] = 400,
+    limit: Annotated[int | None, _count("Rows to use. Default: all of a file, or 512.")] = None,
+    tokens: Annotated[int, _count("For --text: how many of its tokens to use.")] = 16384,
+    out: Annotated[Path | None, Option(metavar="FOLDER", help="Also copy the result to this new folder.")] = None,
+    seed: Annotated[int, _count("The seed for the first weights and the batches.", 0)] = 0,
+    as_json: options.Json = False,
+    model: options.Model = options.GPT2,
+    device: options.Device = None,
+    memory: options.Memory = None,
+    plugins: options.Plugins = None,
+    join: options.Join = " ",
+    bos: options.Bos = True,
+) -> None:
+    """Train a small SAE for each sparsity, and show fidelity against L0 on held-out rows."""
+    if [prompts, task, text].count(None) != 2:
+        raise InputError("give one of --prompts FILE, --task NAME and --text FILE.")
+    if out is not None and out.exists():
+        raise InputError(f"{out} exists already. Give --out a new folder.")
+    try:
+        levels: list[float | None] = [float(part) for entry in sparsity or () for part in entry.split(",")]
+    except ValueError:
+        raise InputError(f"--sparsity takes numbers, such as 16,32,64, not {','.join(sparsity or ())!r}.") from None
+
+    import hypotest as ht
+
+    with options.quiet_stdout():
+        settings: dict[str, Any] = {"device": device, "memory": memory, "plugins": plugins or ()}
+        if text is None:
+            given = options.task_of(prompts, task, join, bos)
+            rows = _rows(given, limit or (TRAINING_ROWS if given.generated else len(given)))
+            lab = ht.Lab(model, rows, metric="log_probability", **settings)
+        else:
+            lab = ht.sae.text_lab(model, text, tokens, bos, **settings)
+        recipe: dict[str, Any] = {"architecture": architecture, "features": features, "steps": steps, "seed": seed}
+        fits = ht.sae.train(lab, site, levels or [None], **recipe)
+
+    found = []
+    for fit in fits:
+        folder = fit.folder if out is None else _copied(fit.folder, out / (f"{fit.sparsity:g}" * (len(fits) > 1)))
+        found.append({"sparsity": fit.sparsity, **asdict(fit.fidelity), "folder": str(folder)})
+    cells = ["{sparsity:g}", "{l0:.1f}", "{explained_variance:.3f}", "{loss_recovered:.3f}", "{folder}"]
+    headers = [">sparsity", ">L0", ">explained variance", ">loss recovered", "folder"]
+    _show(headers, [[cell.format(**line) for cell in cells] for line in found], {"saes": found}, as_json)
+
+
+@app.command()
+@options.command
+def features(
+    site: SiteName,
+    sae: Annotated[str, Option(metavar="NAME", help="A folder that SAELens saved, or the name of a release.")],
+    sae_id: Annotated[str | None, Option("--id", metavar="ID", help="Which SAE of the release.")] = None,
+    prompts: options.Prompts = None,
+    task: options.TaskName = None,
+    limit: Annotated[int | None, _count("Rows to use. Default: 64, and at most half of a file.")] = None,
+    top: Annotated[int, _count("How many features to show.")] = 10,
+    examples: Annotated[int, _count("How many examples of each.", 0)] = 2,
+    as_json: options.Json = False,
+    model: options.Model = options.GPT2,
+    device: options.Device = None,
+    memory: options.Memory = None,
+    plugins: options.Plugins = None,
+    join: options.Join = " ",
+    bos: options.Bos = True,
+    metric: options.MetricName = None,
+) -> None:
+    """List the features whose removal moves the task's metric most. A listing suggests, and is never a verdict."""
+    given = options.task_of(prompts, task, join, bos, metric)
+    rows = _rows(given, limit or min(FEATURE_ROWS, -(-len(given) // 2)))
+
+    import hypotest as ht
+
+    with options.quiet_stdout():
+        lab = ht.Lab(model, rows, device=device, memory=memory, plugins=plugins or ())
+        attached = ht.sae.attach(lab, sae if sae_id is None else ht.sae.Release(sae, sae_id), site)
+        found, fidelity = ht.sae.candidates(attached, top, examples), ht.sae.fidelity(attached.at(None), lab)
+
+    lines = []
+    for one in found:
+        shown = [f"{e.activation:.1f}  {e.before[-40:]}[{e.token}]{e.after[:20]}" for e in one.examples]
+        texts = "\n".join(example.replace("\n", "\\n") for example in shown)
+        lines.append([str(one.feature), f"{one.effect:+.2f}", f"{one.clean:.0%}", f"{one.corrupt:.0%}", texts])
+    notes = [
+        "The effect is the drop when the feature is zeroed, as a share of the gap." if found else "No feature fires.",
+        f"On all tokens: explained variance {fidelity.explained_variance:.3f}, L0 {fidelity.l0:.1f}, loss recovered "
+        f"{fidelity.loss_recovered:.3f}. The input is {'' if attached.centred else 'not '}centred.",
+    ]
+    if not given.generated:
+        notes.append(f"Chosen on the first {len(rows)} rows: give the hypothesis found_on=range({len(rows)}).")
+    data = {"features": found, **asdict(fidelity), "centred": attached.centred, "rows": len(rows)}
+    _show([">feature", ">effect", ">fires on clean", ">on corrupt", "top examples"], lines, data, as_json, notes)
+
+
+def _rows(task: Task, count: int) -> Task:
+    """A file's first rows, or a generator's from beyond those that a verdict tests."""
+    if not task.generated:
+        return task.take(count)
+    supply = task.take(SKIPPED_ROWS + count)
+    return supply.select(range(SKIPPED_ROWS, len(supply)))
+
+
+def _copied(folder: Path, target: Path) -> Path:
+    try:
+        return shutil.copytree(folder, target)
+    except OSError as error:
+        raise InputError(f"cannot write {target}: {error.strerror or error}. The SAE is in {folder}.") from error
+
+
+def _show(headers: list[str], lines: list[list[str]], data: Any, as_json: bool, notes: Any = ()) -> None:
+    from pydantic_core import to_json
+
+    from hypotest.report import terminal
+
+    table = terminal.table(*headers)
+    for line in lines:
+        table.add_row(*map(terminal.text, line))
+    terminal.console(stderr=as_json).print(table, *(terminal.text(note, "dim") for note in notes), sep="\n")
+    if as_json:
+        print(to_json(data, inf_nan_mode="null").decode())
