@@ -38,7 +38,8 @@ class Store:
 
     def _path(self, unit: Unit) -> Path | None:
         folder = self._folders.get(unit.check)
-        return folder and folder.with_name(f"{folder.name}-{unit.kind}-{unit.control}-{unit.step}.json")
+        numbers = "-".join(map(str, (unit.control, unit.step, unit.batch, *unit.only)))
+        return folder and folder.with_name(f"{folder.name}-{unit.kind}-{numbers}.json")
 
     def get(self, unit: Unit) -> Values | None:
         try:

@@ -17,12 +17,17 @@ Values = dict[str, Any]  # plain JSON data; {"crash": traceback} if the experime
 
 
 class Unit(NamedTuple):
-    """`check` and `control` are indices into the plan; `step` counts batches of prompts, or of controls."""
+    """`check` and `control` are indices into the plan; `step` counts batches of prompts, or of controls.
+
+    Controls are measured on the prompts of `batch`: all of their step, or `only` those at some places in it.
+    """
 
     kind: str
     check: int = -1
     step: int = 0
     control: int = 0
+    batch: int = 0
+    only: tuple[int, ...] = ()
 
 
 def measure(plan: Plan, unit: Unit) -> Values:
@@ -94,12 +99,9 @@ def _controls(plan: Plan, check: Check, unit: Unit) -> Values:
         candidates = [controls.draw(lab, rng) for _ in range(CONTROLS_PER_UNIT)]
     else:
         candidates = list(pool[unit.step * CONTROLS_PER_UNIT :][:CONTROLS_PER_UNIT])
-    effects = _measured(check, lab, candidates) if candidates else []
-    return {
-        "effects": effects,
-        "means": [float(np.mean(row)) for row in effects],
-        "pool": None if pool is None else len(pool),
-    }
+    candidates = [candidates[place] for place in unit.only] or candidates
+    effects = _measured(check, plan.batch(unit.batch), candidates) if candidates else []
+    return {"effects": effects, "pool": None if pool is None else len(pool)}
 
 
 def _mend(plan: Plan, check: Check, unit: Unit) -> Values:

@@ -13,6 +13,7 @@ NULL_SHARE = 0.1
 SPENDING = (0.7, 0.2, 0.09)  # the shares of alpha spent on passing with 0, 1 and 2 losses
 SMALLEST_POOL = 20  # in a pool that is measured whole, the candidate must be in the top twentieth
 TIE = 1e-5
+LOOKS = 2  # a close control is compared a second time, on more prompts
 
 
 @cache
@@ -41,21 +42,16 @@ def _undecided(passing: Sequence[int], count: int) -> list[float]:
     return chances
 
 
-def losses_to(candidate: float, scores: Sequence[float]) -> list[bool]:
-    """Ties lose."""
-    return [score >= candidate - TIE for score in scores]
-
-
-def compare(leads: np.ndarray, alpha: float, checks: int) -> tuple[list[bool], list[bool]]:
+def compare(leads: np.ndarray, alpha: float, checks: int) -> tuple[np.ndarray, np.ndarray]:
     """Which controls are shown to do as well, and which are not shown to do worse, by a paired t-test on each.
 
     `leads` [controls, prompts] is the candidate's score minus each control's. Means alone would rank equals by luck.
+    The levels are low enough that errors seldom add up to the share of controls that decides. Exact ties lose.
     """
-    means, count = leads.mean(axis=1), leads.shape[1]
-    errors = leads.std(axis=1) / math.sqrt(freedom := max(count - 1, 1))
-    lost = means - stdtrit(freedom, alpha / checks * NULL_SHARE / 2) * errors <= TIE
-    unbeaten = means + stdtrit(freedom, alpha / 2) * errors <= TIE
-    return lost.tolist(), unbeaten.tolist()
+    means, freedom, level = leads.mean(axis=1), max(leads.shape[1] - 1, 1), alpha / LOOKS / 2
+    errors = leads.std(axis=1) / math.sqrt(freedom)
+    lost = means - stdtrit(freedom, level * NULL_SHARE / checks) * errors <= TIE
+    return lost, ~(means + stdtrit(freedom, level) * errors > TIE)
 
 
 def decide_sampled(

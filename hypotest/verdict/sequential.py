@@ -4,7 +4,6 @@ from collections.abc import Generator
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from hypotest.evidence.units import Unit, Values
 from hypotest.plan.checks import Check
@@ -12,7 +11,8 @@ from hypotest.plan.plan import Plan
 from hypotest.record.schema import CheckRecord, ControlRecord, Curve, Outcome
 from hypotest.report.words import number
 from hypotest.verdict.betting import Ratio, rejects
-from hypotest.verdict.controls import compare, decide_exhaustive, decide_sampled, losses_to
+from hypotest.verdict.contest import Contest, scores_of
+from hypotest.verdict.controls import TIE
 from hypotest.verdict.thresholds import Threshold
 
 Steps = Generator[Unit, Values, None]
@@ -99,48 +99,43 @@ class Test:
 
     def against_controls(self, checks: int) -> Steps:
         """The candidate and its controls share the first batch of test prompts."""
-        record, controls = self.record, self.record.controls
-        assert controls is not None and self.control is not None
+        record, check = self.record, self.check
+        assert self.control is not None
         if withhold := (yield from self._notes()):
             record.reason = withhold
             return
         own = yield Unit("effects", self.index)
-        gaps, step, outcome = np.array(own["gaps"]), 0, None
-        if not (finite := np.isfinite([own["effects"], gaps]).all()) or gaps.mean() <= 0:
+        if not (finite := np.isfinite([own["effects"], own["gaps"]]).all()) or np.mean(own["gaps"]) <= 0:
             record.reason = NO_OWN_GAP if finite else NOT_FINITE
             return
-        record.effects, record.gaps, record.prompts = own["effects"], own["gaps"], len(gaps)
-        candidate, scores = self.scores([own["effects"]], gaps), np.empty((0, len(gaps)))
-        record.estimate, alpha = float(candidate.mean()), self.plan.hypothesis.alpha
-        while outcome is None:
-            values = yield Unit("controls", self.index, step, self.control)
-            if not np.isfinite(values["effects"]).all():
-                record.reason = NOT_FINITE
-                return
-            scores, step = np.concatenate([scores, self.scores(values["effects"], gaps)]), step + 1
-            lost, unbeaten = compare(candidate - scores, alpha, checks)
-            if (pool := values["pool"]) is None:
-                outcome, count = decide_sampled(lost, alpha, checks, unbeaten)
-            else:
-                outcome, count = decide_exhaustive(lost, pool, unbeaten), len(lost)
-            controls.scores, controls.exhaustive = scores[:count].mean(axis=1).tolist(), pool is not None
-            controls.losses = sum(losses_to(record.estimate, controls.scores))
-            record.reason = f"{controls.losses} of {count} controls did as well"
-        record.outcome = outcome
-        if outcome == Outcome.INCONCLUSIVE:
-            close = sum(unbeaten[:count]) - sum(lost[:count])
-            record.reason += f", and {close} came too close to call on {len(gaps)} prompts" * bool(close)
-            record.reason += ", which is neither a clear win nor a clear loss"
+        record.effects, record.gaps, record.prompts = own["effects"], own["gaps"], len(own["gaps"])
+        record.estimate = float(scores_of(check, own["effects"], np.array(own["gaps"])).mean())
+        if check.below is not None:
+            middle = "" if check.above is None else f" from {(check.above + check.below) / 2:g}"
+            record.facts["score"] = f"minus the {'distance of the ' * bool(middle)}effect{middle}"
+        contest = Contest(self.plan, self.index, self.control, checks, own)
+        yield from contest.extend()
+        while not self._settle(contest):
+            yield from contest.extend()
+        if record.outcome == Outcome.INCONCLUSIVE and contest.decide(hopeful=True)[0] == Outcome.PASS:
+            close = len(contest.close)
+            yield from contest.rematch()
+            record.facts["close controls"] = f"{close}, placed by their distance on {contest.prompts} prompts"
+            self._settle(contest)
 
-    def scores(self, effects: ArrayLike, gaps: np.ndarray) -> np.ndarray:
-        """[candidates, prompts], in gaps. The mean of a row is that candidate's score, and higher is better."""
-        above, below = self.check.above, self.check.below
-        shares = np.reshape(effects, (-1, len(gaps))) / gaps.mean()
-        if above is not None and below is not None:
-            self.record.facts["score"] = f"minus the distance of the effect from {(above + below) / 2:g}"
-            distances = shares - (above + below) / 2 * gaps / gaps.mean()
-            return np.where(distances.mean(axis=1, keepdims=True) > 0, -distances, distances)
-        if below is not None:
-            self.record.facts["score"] = "minus the effect"
-            return -shares
-        return shares
+    def _settle(self, contest: Contest) -> bool:
+        """Record how the contest stands, and return whether it has ended."""
+        record, controls = self.record, self.record.controls
+        assert controls is not None and record.estimate is not None
+        if not np.isfinite(contest.leads).all():
+            record.reason = NOT_FINITE
+            return True
+        outcome, count = contest.decide()
+        leads, close = contest.leads[:count], sum(number < count for number in contest.close)
+        controls.scores, controls.losses = (record.estimate - leads).tolist(), int((leads <= TIE).sum())
+        controls.exhaustive, record.outcome = contest.pool is not None, outcome or Outcome.INCONCLUSIVE
+        record.reason = f"{controls.losses} of {count} controls did as well"
+        if outcome == Outcome.INCONCLUSIVE:
+            unclear = f"and {close} came too close to call on {contest.prompts} prompts"
+            record.reason += f", {unclear if close else 'which is neither a clear win nor a clear loss'}"
+        return outcome is not None

@@ -10,10 +10,10 @@ import numpy as np
 
 import hypotest as ht
 from hypotest_plugins import mending
+from hypotest_plugins.saturation import Groups, explained, unsaturated
 from hypotest_plugins.vacuous import unless_vacuous
 
 SOURCES = {"resample": "corrupt", "mean": "mean", "zero": "zero"}
-HARM = "the knock-out's drop plus, where that is over the threshold, the drop from each half alone"
 
 
 @dataclass(frozen=True)
@@ -56,13 +56,7 @@ class Ablation(ht.Experiment):
             mend=partial(mending.backups, ablate=ablate, sites=merged.sites()),
             about=circuit.parts,
         )
-        yield whole(
-            "necessary",
-            "all nodes",
-            partial(ablate.harm, bar=self.necessary),
-            merged,
-            notes=lambda lab: replace(vacuous(lab), facts={"score": HARM}),
-        )
+        yield whole("necessary", "all nodes", ablate.harm, merged, notes=explained(vacuous))
         yield whole(
             "sufficient",
             "all nodes",
@@ -115,17 +109,13 @@ class Ablator:
         return lab.run() - self.isolated(lab, ())
 
     def knocked_out(self, lab: ht.Lab, circuits: Sequence[ht.Circuit]) -> np.ndarray:
-        return lab.run() - lab.run_many([ht.Patch(circuit.sites(), source=self.source) for circuit in circuits])
+        return self._drops(lab, [circuit.sites() for circuit in circuits])
 
-    def harm(self, lab: ht.Lab, circuits: Sequence[ht.Circuit], bar: float) -> np.ndarray:
-        """One broken link stops a chain, so a set whose drop is over the bar also scores for each half that hurts."""
-        harms = self.knocked_out(lab, circuits)
-        for index in np.flatnonzero(harms.mean(axis=1) > bar * (lab.run() - lab.run(on="corrupt")).mean()):
-            sites = sorted(circuits[index].sites(), key=lambda site: site.layer)
-            halves = [half for half in (sites[: len(sites) // 2], sites[len(sites) // 2 :]) if half]
-            drops = self.knocked_out(lab, [ht.Circuit.of_sites(half) for half in halves])
-            harms[index] += drops[drops.mean(axis=1) > 0].sum(axis=0)
-        return harms
+    def harm(self, lab: ht.Lab, circuits: Sequence[ht.Circuit]) -> np.ndarray:
+        return unsaturated(lab, [circuit.sites() for circuit in circuits], self._drops)
+
+    def _drops(self, lab: ht.Lab, groups: Groups) -> np.ndarray:
+        return lab.run() - lab.run_many([ht.Patch(sites, source=self.source) for sites in groups])
 
     def recovered(self, lab: ht.Lab, circuits: Sequence[ht.Circuit]) -> np.ndarray:
         return lab.run_many([self.isolate(circuit.sites()) for circuit in circuits]) - self.isolated(lab, ())

@@ -10,6 +10,7 @@ import numpy as np
 
 import hypotest as ht
 from hypotest_plugins import mending
+from hypotest_plugins.saturation import explained, unsaturated
 from hypotest_plugins.vacuous import unless_vacuous
 
 
@@ -48,7 +49,7 @@ class ActivationPatching(ht.Experiment):
             signed_effect,
             signed,
             controls=ht.matched_controls(signed, hypothesis.architecture),
-            notes=unless_vacuous(*(group.sites for group in signed.nodes)),
+            notes=explained(unless_vacuous(*(group.sites for group in signed.nodes))),
             about=circuit.parts,
         )
         for direction, measure in (("denoising", denoised), ("noising", noised)):
@@ -74,8 +75,11 @@ def noised(lab: ht.Lab, groups: Sequence[Sequence[ht.Site]]) -> np.ndarray:
 
 def signed_effect(lab: ht.Lab, circuits: Sequence[ht.Circuit]) -> np.ndarray:
     """The positive nodes' effect minus the negative nodes'. Patched together, they would hide each other."""
-    groups = enumerate(circuits[0].nodes)
-    return np.sum([group.sign * denoised(lab, [c.nodes[i].sites for c in circuits]) for i, group in groups], axis=0)
+    total = np.zeros((len(circuits), len(lab)))
+    for group in circuits[0].nodes:
+        groups = [circuit[group.name].sites for circuit in circuits]
+        total += unsaturated(lab, groups, denoised) if group.sign > 0 else -denoised(lab, groups)
+    return total
 
 
 @ht.hookimpl
