@@ -8,7 +8,7 @@ from hypotest.errors import InputError
 from hypotest.lab.frame import Frame
 from hypotest.tasks.rows import alternatives
 
-LIKELY, TIMES_LIKELIER = 0.05, 20
+LIKELY, TIMES_LIKELIER = 0.001, 20
 
 
 @torch.no_grad()

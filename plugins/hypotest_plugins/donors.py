@@ -30,8 +30,7 @@ class Donors:
     """
 
     def __init__(self, lab: ht.Lab, circuit: ht.Circuit) -> None:
-        self._task, self._reserve = lab.task.rows, lab.reserve.rows.tolist()
-        self._rng = lab.random("causal scrubbing", lab.rows.tolist())
+        self._task, self._reserve, self._random = lab.task.rows, lab.reserve.rows.tolist(), lab.random
         known = lab.select([*self._reserve, *lab.rows.tolist()])
         sites = [site for node in circuit.nodes if node.role != "logits" for site in node.sites]
         self._layouts = dict(zip(known.rows.tolist(), known.layouts(sites), strict=True))
@@ -45,14 +44,17 @@ class Donors:
                 continue
             donors = {}
             for edge in (edge for edge in circuit.edges if edge.receiver == node.name):
-                columns = circuit[edge.sender].depends_on
-                donors[edge] = rows if columns is None else self._draw(rows, columns, f"donors of {edge.sender}")
+                columns, kind = circuit[edge.sender].depends_on, f"donors of {edge.sender}"
+                donors[edge] = rows if columns is None else self._draw(rows, columns, kind, f"{edge} {edge.into}")
                 wanted[edge.sender] += donors[edge].tolist()
-            random = rows if node.role == "input" else self._draw(rows, (), "random rows")
+            random = rows if node.role == "input" else self._draw(rows, (), "random rows", node.name)
             self.draws[node.name] = Draws(rows, random, donors)
 
-    def _draw(self, rows: np.ndarray, columns: Sequence[str], kind: str) -> np.ndarray:
-        """For each row, another prompt of the reserve that lines up with it and agrees with it on the columns."""
+    def _draw(self, rows: np.ndarray, columns: Sequence[str], kind: str, label: str) -> np.ndarray:
+        """For each row, another prompt of the reserve that lines up with it and agrees with it on the columns.
+
+        A draw depends on the label and the row alone, so that a prompt's value never depends on its batch.
+        """
 
         def key(row: int) -> tuple[object, ...]:
             return self._layouts[row], *(repr(self._task[row][column]) for column in columns)
@@ -64,6 +66,6 @@ class Donors:
         for index, row in enumerate(rows.tolist()):
             prompt = self._task[row]["clean"]
             if others := [other for other in pools[key(row)] if self._task[other]["clean"] != prompt]:
-                drawn[index] = others[self._rng.integers(len(others))]
+                drawn[index] = others[self._random(kind, label, row).integers(len(others))]
         self.lacking[kind] = max(self.lacking.get(kind, 0), float(np.mean(drawn == rows)))
         return drawn
