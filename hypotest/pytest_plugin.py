@@ -37,15 +37,20 @@ class Run:
 
     def __init__(self, config: pytest.Config) -> None:
         from hypotest.errors import InputError
+        from hypotest.record.files import check_writable
         from hypotest.runner.session import Session
 
         given = config.option
         self.html: Path | None = given.hypotest_html and given.hypotest_html.absolute()
         if self.html and config.getoption("numprocesses", None):
             raise pytest.UsageError("--hypotest-html needs one process, as each worker of -n keeps its own record.")
+        if self.html and self.html.suffix.lower() not in (".html", ".htm"):
+            raise pytest.UsageError(_shown(f"--hypotest-html takes a name such as report.html, not {self.html.name}."))
         options = {name: getattr(given, f"hypotest_{name}") for name in ("seed", "model", "device", "fresh")}
         try:
             self.session = Session(plugins=given.hypotest_plugin, **options)
+            for path in filter(None, [self.session.path, self.html]):
+                check_writable(path)
         except InputError as error:
             raise pytest.UsageError(_shown(error)) from error
         self.lines: list[str] = []

@@ -41,8 +41,8 @@ class Registry:
         self.extra: list[Any] = list({_identity(plugin): plugin for plugin in listed}.values())
         self._manager = pluggy.PluginManager("hypotest")
         self._manager.add_hookspecs(hooks)
-        for name in CORE_PLUGINS:
-            self._manager.register(importlib.import_module(name), name)
+        for module in CORE_PLUGINS:
+            self._manager.register(importlib.import_module(module), module)
         for entry in sorted(metadata.entry_points(group="hypotest"), key=lambda entry: entry.name):
             with _loading(f"{entry.name} ({entry.value})"):
                 self._register(entry.load(), entry.value)

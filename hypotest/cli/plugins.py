@@ -15,8 +15,8 @@ def plugins(extra: options.Plugins = None) -> None:
         settings = ", ".join(f"{name}={value!r}" for name, value in options_of(experiment).items())
         rows.add_row(*map(text, (experiment.name, ", ".join(experiment.claims), settings, plugin)))
     others = {
-        "Metrics": registry.metrics(),
-        "Model families": registry.families(),
+        "Metrics": list(registry.metrics()),
+        "Model families": list(registry.families()),
         "Circuit readers": registry.readers(),
     }
     screen = console()

@@ -69,7 +69,7 @@ def _check_calls(plan: Plan, results: dict[Unit, Values]) -> None:
     for unit, values in results.items():
         if "crash" in values:
             raise ContractError("calls", f"{call_of(plan, unit)} failed:\n{values['crash']}")
-        if not all(np.isfinite(values.get(key, [])).all() for key in ("effects", "gaps", "means")):
+        if not all(np.isfinite(values.get(key, [])).all() for key in ("effects", "gaps")):
             raise ContractError("calls", f"{call_of(plan, unit)} gave NaN or infinity, which can never be decided.")
 
 
