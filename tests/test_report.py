@@ -180,7 +180,7 @@ def test_a_single_pair_claims_no_test():
     assert result.task.prompts[0].clean in text and "not established, so no check is decided" in text
     methods = methods_of(result, {})
     assert "1 distinct pair of" in methods and "these prompts only" in methods
-    assert not any(word in methods for word in ("betting", "calibration", "passed", "drawn"))
+    assert not any(word in methods for word in ("betting", "calibration", "passed", "drawn", "first shown"))
 
 
 def test_nothing_measured_still_gives_a_page():
@@ -206,7 +206,9 @@ def test_the_methods_follow_the_record():
         methods = methods_of(result, {})
         assert (f"top {1 / controls.SMALLEST_POOL:.0%}" in methods) == exhaustive
         assert (f"at least {controls.NULL_SHARE:.0%}" in methods) != exhaustive
-    assert "Each control" not in methods_of(saved("one_mover"), {})
+    stopped = methods_of(saved("one_mover"), {})
+    assert "Each control" not in stopped and "stopped once a check had failed" in stopped and "stopped" not in methods
+    assert "MLPs are taken as given" in methods
 
 
 def test_a_large_plan_lists_every_check_and_opens_the_failed_one():

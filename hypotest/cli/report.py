@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from hypotest.errors import InputError
 
-Source = Annotated[Path | None, Argument(metavar="[RECORD]", help="A saved record. Default: the latest run's.")]
+Source = Annotated[Path | None, Argument(metavar="RECORD", help="A saved record. Default: the latest run's.")]
 
 
 def report(

@@ -58,6 +58,7 @@ def _lines(node: NodeRecord, dense: bool) -> list[str]:
         "" if node.name in (sites, *node.sites) else sites,
         "direction" * (node.role == "direction"),
         f"features {', '.join(map(str, node.features))}" * bool(node.features),
+        "" if node.clamp is None else f"clamped to {node.clamp:g}",
         ", ".join(filter(None, [f"at {shared}" * bool(shared and "@" not in node.name), "redundant" * node.redundant])),
         f"depends on {', '.join(node.depends_on)}" if node.depends_on else "",
     ]

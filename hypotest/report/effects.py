@@ -126,7 +126,7 @@ def effects_figure(checks: list[CheckRecord]) -> Markup:
             check, status, middle = strip.check, status_of(strip.check), HEIGHT // 2
             look, numbers = svg.look_of(status), f"{effect_of(check)} {interval_of(check)}"
             if check.controls and check.controls.scores:
-                numbers += f"({check.controls.losses} of {len(check.controls.scores)} did as well)"
+                numbers = f"score {numbers}({check.controls.losses} of {len(check.controls.scores)} did as well)"
             row = (
                 label(f"{look.mark} {status}", 4, middle, "start", look.colour),
                 label(names[strip.number - 1], 76, middle, "start", svg.INK),
@@ -136,4 +136,4 @@ def effects_figure(checks: list[CheckRecord]) -> Markup:
             parts.append(tag("g", *row, transform=f"translate(0 {y})"))
             y += strip.height
     parts.append(label("share of the gap (shaded: passing; bars: controls)", left + WIDTH / 2, y + 12))
-    return svg.picture("Effects against thresholds and controls", left + WIDTH + 170, y + 24, *parts)
+    return svg.picture("Effects against thresholds and controls", left + WIDTH + 200, y + 24, *parts)

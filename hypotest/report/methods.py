@@ -19,7 +19,8 @@ ENDINGS = {
 
 
 def methods_of(result: Result, versions: Mapping[str, str]) -> str:
-    return " ".join([*_setting(result, versions), *_plan(result), *_statistics(result), *_findings(result)])
+    scope = result.scope.replace("Covers ", "The verdict covers ", 1)
+    return " ".join([*_setting(result, versions), *_plan(result), *_statistics(result), *_findings(result), scope])
 
 
 def _setting(result: Result, versions: Mapping[str, str]) -> Iterator[str]:
@@ -39,8 +40,9 @@ def _setting(result: Result, versions: Mapping[str, str]) -> Iterator[str]:
         return
     calibration = len(task.calibration_rows)
     purpose = "for calibration" if task.reserve_rows == calibration else f"untested, {calibration} for calibration,"
+    reserve = counted(task.reserve_rows, "pair") + " (those included)" * bool(task.found_on_rows)
     yield (
-        f"A split with seed {settings.seed} set {counted(task.reserve_rows, 'pair')} aside {purpose} "
+        f"A split with seed {settings.seed} set {reserve} aside {purpose} "
         f"and left {task.test_rows:,} for testing, of which {len(task.prompts):,} were used."
     )
 
@@ -83,6 +85,7 @@ def _statistics(result: Result) -> Iterator[str]:
     if result.gap.outcome != Outcome.PASS:
         yield "The clean prompts were not shown to score above the corrupt ones, so no check was decided."
         return
+    yield "The clean prompts were first shown to score above the corrupt ones."
     shared = f" ({settings.alpha * settings.family:.3g} divided among {settings.family} hypotheses)"
     yield (
         f"A check passes by rejecting that its claim is false at alpha = {settings.alpha:.3g}"
@@ -107,6 +110,8 @@ def _statistics(result: Result) -> Iterator[str]:
 
 
 def _findings(result: Result) -> Iterator[str]:
+    if any("as a check failed" in check.reason for check in result.checks):
+        yield "Measuring stopped once a check had failed."
     counts = Counter(map(status_of, result.checks))
     tally = listed(f"{counts[status]} {ending}" for status, ending in ENDINGS.items() if counts[status])
     yield f"The verdict was {result.verdict.upper()}" + f": of the checks, {tally}" * bool(tally) + "."

@@ -14,7 +14,8 @@ COLUMNS = (
     *("above", "below", "prompts", "controls", "losses", "best_control", "reason"),
 )
 HEADINGS = ("Claim", "Subject", "Outcome", "Effect", "Interval", "Must be", "n")
-LATEX_ROWS = 25  # in one float, which cannot break across pages
+UNITS = "Effects are shares of the gap; against controls, the effect is the score on which they are compared."
+LATEX_ROWS = 20  # in one float, which cannot break across pages
 LATEX = {
     **{character: "\\" + character for character in "#$%&_{}"},
     **{character: "{" + character + "}" for character in "[]*"},
@@ -53,16 +54,9 @@ def csv_table(record: Record) -> str:
 
 
 def _cells(check: CheckRecord) -> list[str]:
-    claim, prompts = check.claim or spoken(check.experiment), str(check.prompts or "")
-    return [
-        claim,
-        check.subject,
-        status_of(check),
-        effect_of(check),
-        interval_of(check),
-        requirement_of(check),
-        prompts,
-    ]
+    score = f" (score: {check.facts['score']})" if check.controls and "score" in check.facts else ""
+    numbers = effect_of(check), interval_of(check), requirement_of(check), str(check.prompts or "")
+    return [check.claim or spoken(check.experiment), check.subject + score, status_of(check), *numbers]
 
 
 def _one_line(words: str) -> str:
@@ -81,10 +75,9 @@ def markdown_table(record: Record) -> str:
             rows.append((_markdown(claim), _markdown(subject), status, effect, interval, requirement, prompts))
         blocks += [
             f"## {_markdown(result.name)}: {result.verdict.upper()}",
-            f"**Why.** {_markdown(result.reason)}",
+            f"**Why.** {_markdown(result.reason)} {UNITS}",
             "\n".join(f"| {' | '.join(row)} |" for row in rows),
             f"**Methods.** {_markdown(methods_of(result, record.versions))}",
-            f"**Scope.** {_markdown(result.scope)}",
         ]
     return "\n\n".join(blocks) + "\n"
 
@@ -107,9 +100,9 @@ def latex_table(record: Record) -> str:
     lines = []
     for result in record.hypotheses:
         name, rows = _latex(result.name), list(map(_latex_row, result.checks))
-        lines += [rf"\paragraph{{{name}}}", _latex(f"{methods_of(result, record.versions)} {result.scope}"), ""]
+        lines += [rf"\paragraph{{{name}}}", _latex(methods_of(result, record.versions)), ""]
         for start in range(0, len(rows), LATEX_ROWS):
-            why = "Continued." if start else f"{_latex(result.reason)} Effects are shares of the gap."
+            why = "Continued." if start else f"{_latex(result.reason)} {UNITS}"
             lines += [
                 r"\begin{table}[htbp]",
                 r"\centering\footnotesize\setlength{\tabcolsep}{3pt}",

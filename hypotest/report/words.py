@@ -59,7 +59,7 @@ def value_of(value: object) -> str:
 
 def spoken(name: str) -> str:
     """The name of an experiment or a metric, as words."""
-    return name.replace("_", " ")
+    return " ".join(word.upper() if word in ("sae", "kl") else word for word in name.split("_"))
 
 
 def counted(count: int, noun: str) -> str:
