@@ -21,6 +21,7 @@ def check(
     """Validate hypotheses, and show their tokens, positions and plans. No weights are loaded."""
     given = targets.task_of(prompts, task, join, bos, metric)
     hypotheses = targets.hypotheses_of(paths, example, keywords, given, top, plugins or [])
+    options.import_libraries()
 
     from hypotest.plan.view import plan_view
     from hypotest.report.terminal import console

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import gc
+import importlib
 import sys
 import traceback
 from collections.abc import Callable
@@ -83,6 +85,19 @@ def complain(message: str) -> None:
 def quiet_stdout() -> redirect_stdout:
     """Send what users' files and plugins print to standard error, so that standard output can hold JSON alone."""
     return redirect_stdout(sys.stderr)
+
+
+@functools.cache
+def import_libraries() -> None:
+    """Import torch and transformers out of the garbage collector's sight: it would spend a second going over them."""
+    gc.disable()
+    try:
+        for name in ("configuration_auto", "tokenization_auto"):
+            importlib.import_module(f"transformers.models.auto.{name}")
+        importlib.import_module("hypotest.lab.lab")
+        gc.freeze()
+    finally:
+        gc.enable()
 
 
 def task_of(

@@ -53,6 +53,7 @@ def run(
     with _quiet_descriptor() if as_json else nullcontext(), options.quiet_stdout():
         given = targets.task_of(prompts, task, join, bos, metric)
         hypotheses = targets.hypotheses_of(paths, example, keywords, given, top, plugins or [])
+        options.import_libraries()
 
         from hypotest.runner.session import Session
 

@@ -11,17 +11,18 @@ from rich.table import Table
 from rich.text import Text
 
 from hypotest.record.schema import CheckRecord, Outcome, Result, Verdict
-from hypotest.report.words import effect_of, interval_of, requirement_of
+from hypotest.report.outcomes import flips_of
+from hypotest.report.words import effect_of, interval_of, requirement_of, status_of, value_of
 
 COLOURS = {"survived": "green", "pass": "green", "falsified": "red", "fail": "red", "inconclusive": "yellow"}
-COLOURS |= {"open": "yellow", "error": "red"}
+COLOURS |= {"open": "yellow", "withheld": "yellow", "crashed": "red"}
 PIPED_WIDTH = 160
 LISTED_REASONS = 10
 
 
 def text(content: object, style: str = "") -> Text:
     """Plain text, with control characters but for line breaks spelt out."""
-    controls = r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
+    controls = r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
     return Text(re.sub(controls, lambda found: ascii(found[0])[1:-1], str(content)), style)
 
 
@@ -88,9 +89,7 @@ def _checks(checks: list[CheckRecord]) -> Table:
     rows = table("outcome", "claim", "subject", ">effect", ">interval", "must be", ">n")
     testers = Counter(claim for claim, _ in {(check.claim, check.experiment) for check in checks})
     for check in checks:
-        outcome = "error" if check.error and check.outcome != Outcome.FAIL else check.outcome
-        if outcome == Outcome.INCONCLUSIVE:
-            outcome = "skipped" if check.reason.startswith("skipped") else "open"
+        outcome = status_of(check)
         claim = f"{check.claim} ({check.experiment})" if testers[check.claim] > 1 else check.claim or check.experiment
         cells = claim, check.subject, effect_of(check), interval_of(check), requirement_of(check), check.prompts or ""
         rows.add_row(text(outcome, COLOURS.get(outcome, "dim")), *map(text, cells))
@@ -106,10 +105,7 @@ def _other_reasons(result: Result) -> list[Text]:
 
 def _notes(check: CheckRecord) -> list[Text]:
     name, notes = f"{check.claim}, {check.subject}", []
-    facts = [
-        f"{fact} {value:.3g}" if isinstance(value, float) else f"{fact}: {value}" for fact, value in check.facts.items()
-    ]
-    if facts:
+    if facts := [f"{fact}: {value_of(value)}" for fact, value in check.facts.items()]:
         notes.append(text(f"{name}: {'; '.join(facts)}.", "dim"))
     return notes + [
         text(f"Suggestion, from calibration rows and untested: {line}", "cyan") for line in check.suggestions
@@ -131,7 +127,7 @@ def summary(results: list[Result]) -> Text:
     line = ", ".join(f"{counts[verdict]} {verdict}" for verdict in Verdict if counts[verdict])
     unexpected = [result.name for result in results if not result.as_expected]
     crashed = [result.name for result in results if result.errors]
-    flipped = [r.name for r in results if any(other.verdict not in (None, r.verdict) for other in r.variations)]
+    flipped = [result.name for result in results if flips_of(result)]
     line += "" if unexpected else "; all as expected"
     for what, names in (("not as expected", unexpected), ("an experiment crashed", crashed), ("flips", flipped)):
         line += f"; {what}: {', '.join(names)}" if names else ""

@@ -110,7 +110,7 @@ class Workers:
                         elif unit.check < 0:
                             raise RuntimeError(f"{ATTEMPTS} Ray workers died on {plan.name}.") from error
                         else:
-                            yield unit, {"crash": f"{error}\n{ATTEMPTS} Ray workers died on this measurement"}
+                            yield unit, {"crash": f"{error}\n{ATTEMPTS} Ray workers died on it".expandtabs()}
         finally:
             self._busy -= {actor for actor, _ in running.values()}
 
@@ -129,7 +129,7 @@ class Workers:
 
     def _take(self, plan: Plan, unit: Unit) -> _Actor | None:
         """An idle worker that has started: for choice, one that has just run the same batch of prompts."""
-        batch = id(plan), unit.step if unit.kind in ("gap", "effects") else 0
+        batch = id(plan), unit.step if unit.kind in ("gap", "effects") else unit.batch
         for actor in sorted(self._actors, key=lambda actor: actor.batch != batch):
             if actor not in self._busy and self._ray.wait([actor.started], timeout=0)[0]:
                 self._busy.add(actor)
