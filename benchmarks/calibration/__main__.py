@@ -1,0 +1,50 @@
+"""The calibration study: `python -m benchmarks.calibration [KIND ...]`. It exits with 1 if a target is missed."""
+
+import argparse
+import json
+import sys
+import tempfile
+from pathlib import Path
+
+from transformers.utils import logging
+
+from benchmarks.calibration.kinds import GPT2, KINDS
+from benchmarks.calibration.study import Judged, judge
+from benchmarks.calibration.table import misses, table
+from hypotest.record.files import home
+
+
+def cases_of(name: str, count: int, resume: bool, models: Path) -> list[Judged]:
+    """Each case is added to its kind's file as it ends."""
+    path = home() / "calibration" / f"{name}.jsonl"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("a+" if resume else "w+") as file:
+        file.seek(0)
+        cases = [json.loads(line) for line in file]
+        for index in range(len(cases), count):
+            cases.append(judge(name, index, models))
+            print(json.dumps(cases[-1]), file=file, flush=True)
+            print(f"{name} {index + 1}/{count}: {cases[-1]['verdict']}", file=sys.stderr)
+    return cases[:count]
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.calibration", description=__doc__)
+    parser.add_argument("kinds", nargs="*", metavar="KIND", help=f"{', '.join(KINDS)}; by default all but the last")
+    parser.add_argument("--cases", type=int, help="how many cases of each kind, in place of its own number")
+    parser.add_argument("--resume", action="store_true", help="keep the cases that an earlier run finished")
+    options = parser.parse_args()
+    if unknown := [name for name in options.kinds if name not in KINDS]:
+        parser.error(f"there is no kind {unknown[0]!r}; --help lists them")
+    if options.cases is not None and options.cases < 1:
+        parser.error("--cases is at least 1")
+    logging.disable_progress_bar()
+    names = options.kinds or [name for name, kind in KINDS.items() if kind.group != GPT2]
+    with tempfile.TemporaryDirectory() as models:
+        results = {n: cases_of(n, options.cases or KINDS[n].count, options.resume, Path(models)) for n in names}
+    print(table(results), "", *misses(results) or ["Every target is met."], sep="\n")
+    return int(bool(misses(results)))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

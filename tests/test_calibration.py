@@ -1,0 +1,123 @@
+"""A seeded slice of the calibration study, and checks that its models are what their construction says."""
+
+import json
+import sys
+from itertools import permutations
+
+import numpy as np
+import pytest
+import torch
+from scipy import stats
+
+import hypotest as ht
+from benchmarks.calibration import __main__ as command
+from benchmarks.calibration import superposition, wired
+from benchmarks.calibration.cases import BLOCK
+from benchmarks.calibration.kinds import CLEAR, FALSE, KINDS, MOST_WRONG
+from benchmarks.calibration.study import judge
+from benchmarks.calibration.table import misses
+from hypotest.hypothesis.sites import parse_site
+
+WIRING = wired.Wiring(backup=True, spread=0.6, noise=0.2, seed=1)
+LUCKY = ("meaningless_labels", "one_of_equals", "just_short")
+TRIPLES = list(permutations(wired.ANIMALS, 3))
+
+
+def mean_difference(on, source=None, heads=()):
+    """With plain hooks, over every choice of answer, corrupt animal and foil."""
+    texts = {"clean": "<s> so red {0} barn RED ?", "corrupt": "<s> so blue {1} barn BLUE ?"}
+    layers, seen = [block.attn.c_proj for block in WIRING.model.transformer.h], {}
+
+    def run(column, hook):
+        handles = [layer.register_forward_pre_hook(hook) for layer in layers]
+        ids = wired.TOKENIZER([texts[column].format(*triple) for triple in TRIPLES], return_tensors="pt")["input_ids"]
+        logits = WIRING.model(ids).logits[:, -1]
+        for handle in handles:
+            handle.remove()
+        return logits
+
+    def patch(layer, inputs):
+        for head in (site.head for site in map(parse_site, heads) if layers[site.layer] is layer):
+            inputs[0].unflatten(-1, (wired.HEADS, -1))[:, :, head] = seen[layer][:, :, head]
+
+    run(source or on, lambda layer, inputs: seen.update({layer: inputs[0].unflatten(-1, (wired.HEADS, -1)).clone()}))
+    ids = torch.tensor([wired.TOKENIZER.convert_tokens_to_ids(list(triple)) for triple in TRIPLES])
+    answer, _, foil = run(on, patch).gather(1, ids).T
+    return float((answer - foil).mean())
+
+
+def test_the_wired_model_has_the_effects_that_it_is_built_to_have():
+    heads, gap = WIRING.heads, mean_difference("clean")
+    assert (gap, mean_difference("corrupt")) == pytest.approx((6, 0), abs=1e-4)
+    drops = [([head], share) for head, share in WIRING.shares.items()]
+    drops += [(heads[name], 1) for name in wired.UPSTREAM] + [(heads["cue"][:1], 0), (heads["junk"][::2], 0)]
+    for group, share in drops:
+        assert 1 - mean_difference("clean", "corrupt", group) / gap == pytest.approx(share, abs=1e-4)
+    for group, share in [(heads["reader"], 1), (heads["cue"] + heads["labeller"] + heads["junk"], 0)]:
+        assert mean_difference("corrupt", "clean", group) / gap == pytest.approx(share, abs=1e-4)
+
+
+def test_junk_heads_move_single_prompts():
+    lab = ht.Lab(WIRING.model, wired.task(32), tokenizer=wired.TOKENIZER)
+    assert np.std(lab.run() - lab.run(ht.Patch(WIRING.heads["junk"], source="corrupt"))) > 0.1
+
+
+def test_the_true_sae_recovers_the_features_and_only_the_causes_make_the_gap():
+    toy, tokenizer, rest = superposition.Superposition(), superposition.TOKENIZER, superposition.BACKGROUND[:9]
+
+    def run(*first):
+        words = ["<s>", *first, *(f"f{feature}" for feature in rest), "?"]
+        output = toy.model(torch.tensor([tokenizer.convert_tokens_to_ids(words)]), output_hidden_states=True)
+        yes, no = output.logits[0, -1, tokenizer.convert_tokens_to_ids(["yes", "no"])]
+        return float(yes - no) / superposition.GAP, toy.encode(output.hidden_states[1][0, -1])
+
+    base, companion = run("-", "-")[0], superposition.COMPANION
+    for cause, share in superposition.CAUSES.items():
+        score, features = run(f"f{cause}", f"f{companion}")
+        assert (score - base) / len(superposition.CAUSES) == pytest.approx(share, abs=1e-4)
+        assert features.tolist() == pytest.approx([float(f in (cause, companion, *rest)) for f in range(48)], abs=1e-3)
+
+
+@pytest.mark.parametrize(("column", "verdict"), [("colour", "survived"), ("animal", "falsified")])
+def test_scrubbing_tells_the_right_interpretation_from_a_wrong_one_with_the_same_edges(column, verdict):
+    graph = WIRING.graph()
+    graph.nodes["labeller"]["depends_on"] = [column]
+    assert ht.run(WIRING.hypothesis(graph, ["scrubbed"]), save=False).verdict == verdict
+
+
+@pytest.mark.parametrize("name", [name for name, kind in KINDS.items() if kind.group == CLEAR])
+def test_a_true_hypothesis_of_each_kind_survives(name, tmp_path):
+    judged = judge(name, 0, tmp_path)
+    assert (judged["verdict"], judged["usual"]) == ("survived", True)
+
+
+@pytest.mark.parametrize("name", [name for name, kind in KINDS.items() if kind.group == FALSE and name not in LUCKY])
+def test_a_plainly_false_hypothesis_of_each_kind_is_falsified(name, tmp_path):
+    judged = judge(name, 0, tmp_path)
+    assert (judged["verdict"], judged["usual"]) == ("falsified", False)
+
+
+@pytest.mark.parametrize("name", LUCKY)
+def test_hypotheses_that_luck_can_favour_seldom_survive(name, tmp_path):
+    survivors = sum(judge(name, index, tmp_path)["verdict"] == "survived" for index in range(BLOCK))
+    assert survivors <= stats.binom.ppf(0.95, BLOCK, MOST_WRONG)
+
+
+def test_each_target_can_be_missed():
+    def cases(**counts):
+        return [{"verdict": verdict} for verdict, count in counts.items() for _ in range(count)]
+
+    assert not misses({"partial": cases(survived=5, falsified=95), "true_part": cases(survived=90, inconclusive=10)})
+    assert misses({"partial": cases(survived=6, falsified=94)})
+    assert misses({"just_past": cases(falsified=6, inconclusive=94)})
+    assert misses({"true_part": cases(survived=89, inconclusive=11)})
+
+
+def test_the_command_resumes_and_prints_the_table(tmp_path, monkeypatch, capsys):
+    path = tmp_path / ".hypotest" / "calibration" / "unrelated_feature.jsonl"
+    path.parent.mkdir(parents=True)
+    path.write_text(json.dumps({"index": 0, "verdict": "survived", "usual": True, "reason": ""}) + "\n")
+    for options, code, row in ((["--resume"], 1, "| 2 | 1 (50%) | 0 (0%) | 1 (50%) |"), ([], 0, "| 2 | 0 (0%) |")):
+        monkeypatch.setattr(sys, "argv", ["calibration", "unrelated_feature", "--cases", "2", *options])
+        assert command.main() == code
+        assert f"| Unrelated SAE feature {row}" in capsys.readouterr().out
