@@ -41,7 +41,7 @@ def discover(
     from hypotest import discovery
     from hypotest.discovery.source import hypothesis_file
     from hypotest.record.files import write_atomically
-    from hypotest.report.terminal import console, text
+    from hypotest.report.terminal import Section, console, text
 
     found = discovery.discover(
         model or options.GPT2,
@@ -57,8 +57,8 @@ def discover(
         plugins=plugins or (),
     )
     screen, fresh = console(), "" if found.fresh is None else f" {found.fresh} other pairs are left to test on."
-    screen.print(text(found.hypothesis.statement, "italic"), _nodes(found))
-    screen.print(text(f"Recovery on the {len(found.found_on)} rows searched: {found.recovery:.2f}.{fresh}"))
+    recovery = text(f"Recovery on the {len(found.found_on)} rows searched: {found.recovery:.2f}.{fresh}")
+    screen.print(Section(text(found.hypothesis.statement, "bold"), [_nodes(found), recovery]))
     _check_output(output)
     write_atomically(output, hypothesis_file(found, output, prompts or given.name))
     command = ["hypotest", "run", str(output), *(word for plugin in plugins or () for word in ("-p", plugin))]

@@ -8,6 +8,7 @@ from hypotest.hypothesis.sites import Site
 STRONG = 0.05  # a site that is worth this much, with either sign, is never dropped
 NEGLIGIBLE = 0.001  # a site that is worth less may use up the whole tolerance
 SURPRISE = 0.05  # a drop whose estimate is off by this much hides something, and is split
+BROKEN = 0.25  # a change in recovery that weak sites do not add up to
 SITES_PER_COMPONENT = 4  # a further position counts for this much less than a further component
 
 
@@ -55,15 +56,25 @@ class Pruning:
         """Drop the group if an exact run bears the estimates out, and otherwise try its halves."""
         if not group:
             return
-        dropped = set(group)
-        rest = [site for site in self.sites if site not in dropped]
+        rest = self._without(group)
         recovery = self.measure.of(rest)
-        lost = self.recovery - recovery
-        hides = abs(lost) >= STRONG if len(group) == 1 else abs(lost - sum(map(worths.__getitem__, group))) >= SURPRISE
-        if not hides and abs(recovery - 1) <= self.tolerance:
+        if abs(recovery - 1) <= self.tolerance and self._as_estimated(group, self.recovery - recovery, worths):
             self.sites, self.recovery = rest, recovery
         elif len(group) == 1:
             self.floors[group[0]] = STRONG
         else:
             self._drop(group[: len(group) // 2], worths)
             self._drop(group[len(group) // 2 :], worths)
+
+    def _as_estimated(self, group: list[Site], lost: float, worths: Worths) -> bool:
+        """A corrupt query still matches a corrupt key, so the sites at END must also be safe to drop on their own."""
+        if len(group) == 1:
+            return abs(lost) < STRONG
+        if abs(lost - sum(worths[site] for site in group)) >= SURPRISE:
+            return False
+        last = [site for site in group if site.at == "END"]
+        return len(last) in (0, len(group)) or abs(self.recovery - self.measure.of(self._without(last))) < BROKEN
+
+    def _without(self, group: list[Site]) -> list[Site]:
+        dropped = set(group)
+        return [site for site in self.sites if site not in dropped]

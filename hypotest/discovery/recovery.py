@@ -22,9 +22,7 @@ class Recovery:
         self.lab, self.mlps, task = lab, mlps, Gap(lab)
         self.components = lab.architecture.all_heads() + lab.architecture.all_mlps() * mlps
         if not _positive(task.each):
-            raise InputError(
-                f"{lab.task.name}: the model is not shown to do this task, so there is no circuit to find. {task.note()}"
-            )
+            raise InputError(f"{lab.task.name}: the model is not shown to do this task. {task.note()}")
         empty = lab.run(self._isolate(()))
         if not _positive(task.clean - empty):
             cure = "" if mlps else " The MLPs may do it alone: search them too, with --mlps or mlps=True."

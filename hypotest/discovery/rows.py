@@ -25,7 +25,7 @@ def search_rows(lab: Lab, most: int) -> tuple[list[int], int]:
     if len(chosen) < FEWEST_TO_SEARCH:
         raise InputError(
             f"{lab.task.name} has too few prompts (distinct pairs: {total}; distinct clean prompts: "
-            f"{len({row['clean'] for row in prompts})}). Discovery needs {FEWEST_TO_SEARCH} clean prompts to search on, "
-            f"and {FEWEST_TO_TEST} other pairs to test on. Add rows, or look at these with `hypotest sweep`."
+            f"{len({row['clean'] for row in prompts})}). Discovery needs {FEWEST_TO_SEARCH} clean prompts to search "
+            f"on, and {FEWEST_TO_TEST} other pairs to test on. Add rows, or look at these with `hypotest sweep`."
         )
     return sorted(chosen, key=lambda row: (len(prompts[row]["clean"]), row)), fresh

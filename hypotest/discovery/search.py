@@ -75,20 +75,20 @@ def discover(
 
 
 def _pruned(measure: Recovery, tolerance: float, progress: Callable[[str], None]) -> tuple[float, Worths]:
-    """Gradients prune while they can. Then each site is left out in turn, exactly, to find what they overrated."""
+    """At first, what matters in the whole model is spared. Then only what matters inside the circuit is."""
     sites = starting_sites(measure, tolerance)
-    worths = measure.estimates(sites, isolated=False)
-    pruning = Pruning(measure, sites, tolerance, floors=worths)
-    pruning.step(worths, 0.5)
-    while True:
-        progress(f"{size_of(pruning.sites)} at {len(pruning.sites)} sites: recovery {pruning.recovery:.2f}")
-        if not pruning.step(measure.estimates(pruning.sites), 0.5 if len(pruning.sites) > MANY_SITES else 0.25):
-            break
+    attributions = measure.estimates(sites, isolated=False)
+    pruning = Pruning(measure, sites, tolerance, floors=attributions)
+    pruning.step(attributions, 0.5)
+    worths = measure.estimates(pruning.sites)
+    for _ in range(2):
+        while pruning.step(worths, 0.5 if len(pruning.sites) > MANY_SITES else 0.25):
+            if len(pruning.sites) < len(worths):
+                progress(f"{size_of(pruning.sites)} at {len(pruning.sites)} sites: recovery {pruning.recovery:.2f}")
+                worths = measure.estimates(pruning.sites)
+        pruning.floors.clear()
     progress(f"Leaving out each of {len(pruning.sites)} sites in turn")
-    worths = measure.worths(pruning.sites)
-    pruning.floors.clear()
-    pruning.step(worths, 1)
-    return pruning.recovery, worths if len(worths) == len(pruning.sites) else measure.worths(pruning.sites)
+    return pruning.recovery, measure.worths(pruning.sites)
 
 
 def size_of(sites: list[Site]) -> str:

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 import hypotest as ht
-from hypotest_plugins import mending
+from hypotest_plugins.mending import CANDIDATES, estimates, largest, listed, outsiders, shares, sign_of
 from hypotest_plugins.saturation import explained, unsaturated
 from hypotest_plugins.vacuous import unless_vacuous
+
+Measure = Callable[[ht.Lab, Sequence[Sequence[ht.Site]]], np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -38,9 +40,7 @@ class ActivationPatching(ht.Experiment):
                 above=self.contributes if group.sign > 0 else None,
                 below=-self.contributes if group.sign < 0 else None,
                 notes=unless_vacuous(group.sites),
-                mend=partial(
-                    mending.carriers, measure=denoised, group=group, mlps=not circuit.mlps_given, least=self.contributes
-                ),
+                mend=partial(self._carriers, group=group, mlps=not circuit.mlps_given),
                 about=[node for node in circuit.parts if node.sign == group.sign],
             )
         yield ht.Check(
@@ -60,9 +60,32 @@ class ActivationPatching(ht.Experiment):
                 circuit.sites(),
                 above=-self.irrelevant,
                 below=self.irrelevant,
-                mend=partial(mending.culprits, measure=measure, sites=circuit.sites(), least=self.irrelevant),
+                mend=partial(self._culprits, measure=measure, sites=circuit.sites()),
                 about=circuit.parts,
             )
+
+    def _carriers(self, lab: ht.Lab, group: ht.Node, mlps: bool) -> list[str]:
+        """The sign that the group really has, or else the components that do carry such an effect."""
+        (own,) = shares(lab, denoised(lab, [group.sites]))
+        if group.sign * own < -self.contributes:
+            return [f"Denoising the {group.name} recovers {own:+.2f} of the gap, which calls for {sign_of(own)}."]
+        candidates = largest(estimates(lab, outsiders(lab, group.sites, mlps)), group.sign)
+        found = largest(_alone(lab, denoised, list(candidates)), group.sign)
+        return [f"Denoised alone, these carry the effect: {listed(found)}."] * bool(found)
+
+    def _culprits(self, lab: ht.Lab, measure: Measure, sites: Sequence[ht.Site]) -> list[str]:
+        """Those of several sites that make a difference on their own."""
+        if len(sites) == 1:
+            return []
+        if len(sites) > CANDIDATES:
+            guesses = ht.instruments.first_order(lab, dict.fromkeys(site.at for site in sites), steps=1)
+            sites = sorted(sites, key=lambda site: -abs(guesses.get(site, np.inf)))[:CANDIDATES]
+        found = {site: effect for site, effect in _alone(lab, measure, sites).items() if abs(effect) > self.irrelevant}
+        return [f"These make a difference, each on its own: {listed(found)}."] * bool(found)
+
+
+def _alone(lab: ht.Lab, measure: Measure, sites: Sequence[ht.Site]) -> dict[ht.Site, float]:
+    return dict(zip(sites, shares(lab, measure(lab, [[site] for site in sites])), strict=True)) if sites else {}
 
 
 def denoised(lab: ht.Lab, groups: Sequence[Sequence[ht.Site]]) -> np.ndarray:

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 CANDIDATES = 6  # how many are verified
 WORTH_SAYING = 0.02  # as a share of the gap
-Measure = Callable[[ht.Lab, Sequence[Any]], np.ndarray]
+CLEAR = 0.1  # the least effect that bisection follows
 
 
 def shares(lab: ht.Lab, effects: np.ndarray, gaps: np.ndarray | None = None) -> list[float]:
@@ -23,7 +23,7 @@ def shares(lab: ht.Lab, effects: np.ndarray, gaps: np.ndarray | None = None) -> 
 
 
 def listed(effects: Mapping[ht.Site, float]) -> str:
-    return ", ".join(f"{site} ({effect:+.2f})" for site, effect in effects.items())
+    return ", ".join(f"{site} ({effect:+z.2f})" for site, effect in effects.items())
 
 
 def largest(effects: Mapping[ht.Site, float], side: int) -> dict[ht.Site, float]:
@@ -32,23 +32,38 @@ def largest(effects: Mapping[ht.Site, float], side: int) -> dict[ht.Site, float]
     return {site: effects[site] for site in ranked if side * effects[site] >= WORTH_SAYING}
 
 
-def estimates(lab: ht.Lab, sites: Sequence[ht.Site], mlps: bool, **run: Any) -> dict[ht.Site, float]:
-    """The first-order effect of giving its clean value to each component outside `sites`, at its best position."""
+def outsiders(lab: ht.Lab, sites: Sequence[ht.Site], mlps: bool) -> list[ht.Site]:
+    """All other components, at the sites' positions and the task's."""
     own = [site.at for site in sites]
     positions = [None] if None in own else dict.fromkeys([*own, "END", *(lab.task.positions or ["DIFF"])])
-    effects = ht.instruments.first_order(lab, positions, **run)
-    best: dict[ht.Site, ht.Site] = {}
-    for site in sorted(effects, key=lambda site: -abs(effects[site])):
-        if site not in sites and site.component not in sites and (mlps or site.kind == "head"):
-            best.setdefault(site.component, site)
+    components = [c for c in lab.architecture.all_heads() + lab.architecture.all_mlps() * mlps if c not in sites]
+    return [site for at in positions for component in components if (site := component.placed(at)) not in sites]
+
+
+def estimates(lab: ht.Lab, pool: Sequence[ht.Site], **run: Any) -> dict[ht.Site, float]:
+    """The first-order effect of giving each component its clean value, at its best position."""
+    effects = ht.instruments.first_order(lab, dict.fromkeys(site.at for site in pool), **run)
+    best = {site.component: site for site in sorted(pool, key=lambda site: abs(effects[site]))}
     return {site: effects[site] for site in best.values()}
+
+
+def bisected(pool: Sequence[ht.Site], score: Callable[[Sequence[ht.Site]], float]) -> list[ht.Site]:
+    """One site that scores clearly, if halving finds it. Gradients miss those behind saturated attention."""
+    while pool:
+        halves = (half for half in (pool[: len(pool) // 2], pool[len(pool) // 2 :]) if half and score(half) >= CLEAR)
+        if len(pool := next(halves, [])) == 1:
+            break
+    return list(pool)
 
 
 def missing(lab: ht.Lab, ablate: Ablator, sites: Sequence[ht.Site]) -> list[str]:
     """For `sufficient`: the components that bring recovery closest to 1, from below or from above."""
     (now,) = ablate.recoveries(lab, [sites])
     side = 1 if now < 1 else -1
-    candidates = largest(estimates(lab, sites, not ablate.keep_mlps, on="clean", edits=ablate.isolate(sites)), side)
+    pool = outsiders(lab, sites, not ablate.keep_mlps)
+    candidates = list(largest(estimates(lab, pool, on="clean", edits=ablate.isolate(sites)), side)) or bisected(
+        pool, lambda half: side * (ablate.recoveries(lab, [[*sites, *half]])[0] - now)
+    )
     if not candidates:
         return []
     *each, together = ablate.recoveries(lab, [*([*sites, site] for site in candidates), [*sites, *candidates]])
@@ -64,7 +79,7 @@ def missing(lab: ht.Lab, ablate: Ablator, sites: Sequence[ht.Site]) -> list[str]
     if abs(reached - 1) > abs(now - 1) - WORTH_SAYING:
         return []
     sign = ' with sign="-"' * (side < 0)
-    return [f"Adding {listed(chosen)}{sign} takes recovery from {now:.2f} to {reached:.2f}."]
+    return [f"Adding {listed(chosen)}{sign} takes recovery from {now:z.2f} to {reached:z.2f}."]
 
 
 def padding(
@@ -84,78 +99,46 @@ def padding(
         return []
     names, left = _names([site for group in idle for site in group]), without(*idle)
     if abs(left - now) <= least * len(idle):
-        return [f"Padding: {names}. Recovery is {now:.2f} with them and {left:.2f} without."]
+        return [f"Padding: {names}. Recovery is {now:z.2f} with them and {left:z.2f} without."]
     return [
-        f"None of {names} moves recovery alone, but without them all it goes from {now:.2f} to {left:.2f}. "
+        f"None of {names} moves recovery alone, but without them all it goes from {now:z.2f} to {left:z.2f}. "
         "Some may back each other up: put those in one node with redundant=True."
     ]
 
 
 def backups(lab: ht.Lab, ablate: Ablator, sites: Sequence[ht.Site]) -> list[str]:
-    """For `necessary`: the components whose own change makes up for the knock-out."""
-    knocked = ht.Patch(sites, source=ablate.source)
-    if not (candidates := largest(estimates(lab, sites, not ablate.keep_mlps, on="clean", edits=knocked), -1)):
-        return []
+    """For `necessary`: the components that change so as to make up for the knock-out, or that do the same job."""
+    knocked, pool = ht.Patch(sites, source=ablate.source), outsiders(lab, sites, not ablate.keep_mlps)
 
-    def further(groups: Sequence[Sequence[ht.Site]], source: str) -> list[float]:
-        return shares(lab, lab.run() - lab.run_many([[knocked, ht.Patch(group, source=source)] for group in groups]))
+    def drops(groups: Sequence[Sequence[ht.Site]], source: str, *edits: ht.Patch) -> np.ndarray:
+        runs = [[*edits, ht.Patch(group, source=source)] for group in groups]
+        return np.array(shares(lab, lab.run() - lab.run_many(runs)))
 
-    def deepening(among: Sequence[ht.Site], source: str) -> tuple[dict[ht.Site, float], float]:
-        drops = further([[site] for site in among], source)
-        gains = largest({site: drop - now for site, drop in zip(among, drops, strict=True)}, 1)
-        return gains, further([list(gains)], source)[0]
+    def deepening(among: Sequence[ht.Site], source: str) -> dict[ht.Site, float]:
+        gains = drops([[site] for site in among], source, knocked) - now
+        return largest(dict(zip(among, gains, strict=True)), 1)
 
-    (now,) = further([[]], "clean")
-    repairs, held = deepening(list(candidates), "clean")
-    if not repairs:
-        return []
-    lines = [
-        f"The knock-out is repaired by {listed(repairs)}: held at their clean values, the drop is {held:.2f}, not {now:.2f}."
-    ]
-    extra, drop = deepening(list(repairs), ablate.source)
-    return lines + [f"Knocking out {listed(extra)} as well makes the drop {drop:.2f}."] * bool(extra)
+    def overlap(group: Sequence[ht.Site]) -> float:
+        return drops([group], ablate.source, knocked)[0] - now - abs(drops([group], ablate.source)[0])
 
-
-def carriers(lab: ht.Lab, measure: Measure, group: ht.Node, mlps: bool, least: float) -> list[str]:
-    """For `contributes`: the sign that the group really has, or the components that do carry such an effect."""
-    (own,) = shares(lab, measure(lab, [group.sites]))
-    if group.sign * own < -least:
-        return [
-            f"Denoising the {group.name} moves the metric by {own:+.2f} of the gap, which calls for {sign_of(own)}."
-        ]
-    found = largest(_alone(lab, measure, list(largest(estimates(lab, group.sites, mlps), group.sign))), group.sign)
-    return [f"Denoised alone, these carry the effect: {listed(found)}."] * bool(found)
-
-
-def culprits(lab: ht.Lab, measure: Measure, sites: Sequence[ht.Site], least: float) -> list[str]:
-    """For `irrelevant`: the sites that make a difference on their own."""
-    if len(sites) == 1:
-        return []
-    effects = ht.instruments.first_order(lab, dict.fromkeys(site.at for site in sites))
-    ranked = sorted(sites, key=lambda site: -abs(effects.get(site, np.inf)))[:CANDIDATES]
-    found = {site: effect for site, effect in _alone(lab, measure, ranked).items() if abs(effect) > least}
-    return [f"These make a difference, each on its own: {listed(found)}."] * bool(found)
-
-
-def rewired(lab: ht.Lab, measure: Measure, edge: ht.Edge, ports: str, least: float) -> list[str]:
-    """For `wired`: the sign that the edge really has, or the single ports through which it carries an effect."""
-    ways = list(dict.fromkeys([edge.into, *ports]))
-    effects = dict(zip(ways, shares(lab, measure(lab, ways)), strict=True))
-    if edge.sign * (own := effects.pop(edge.into)) < -least:
-        return [f"{edge} carries {own:+.2f}, which calls for {sign_of(own)}."]
-    return [
-        f'{edge} carries {effect:+.2f} with into="{port}"{f" and {sign_of(effect)}" * (edge.sign * effect < 0)}.'
-        for port, effect in effects.items()
-        if abs(effect) > least
-    ]
+    (now,), lines = drops([sites], ablate.source), []
+    if repairs := deepening(list(largest(estimates(lab, pool, on="clean", edits=knocked), -1)), "clean"):
+        (held,) = drops([list(repairs)], "clean", knocked)
+        lines.append(
+            f"The knock-out is repaired by {listed(repairs)}: with those held at their clean values, the drop is "
+            f"{held:z.2f} instead of {now:z.2f}."
+        )
+        extra = deepening(list(repairs), ablate.source)
+    else:
+        places = {(site.layer, site.at) for site in sites}
+        extra = deepening(bisected([site for site in pool if (site.layer, site.at) in places], overlap), ablate.source)
+    if extra and (drop := drops([list(extra)], ablate.source, knocked)[0]) > now + WORTH_SAYING:
+        lines.append(f"Knocking out {listed(extra)} as well takes the drop from {now:z.2f} to {drop:.2f}.")
+    return lines
 
 
 def sign_of(effect: float) -> str:
     return f'sign="{"-" if effect < 0 else "+"}"'
-
-
-def _alone(lab: ht.Lab, measure: Measure, sites: Sequence[ht.Site]) -> dict[ht.Site, float]:
-    return dict(zip(sites, shares(lab, measure(lab, [[site] for site in sites])), strict=True)) if sites else {}
 
 
 def _names(sites: Sequence[ht.Site]) -> str:

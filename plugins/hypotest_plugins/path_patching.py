@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 import hypotest as ht
-from hypotest_plugins import mending
+from hypotest_plugins.mending import shares, sign_of
 from hypotest_plugins.vacuous import unless_vacuous
 
 
@@ -53,8 +53,6 @@ class PathPatching(ht.Experiment):
         parallel = Counter(map(str, circuit.edges))
         for edge in circuit.edges:
             direct = circuit[edge.sender].role == "part" and circuit[edge.receiver].role == "logits"
-            ports = "qkv" if any(site.kind == "head" for site in circuit[edge.receiver].sites) else ""
-            by_port = partial(port_effects, circuit=circuit, edge=edge)
             yield ht.Check(
                 "wired",
                 f"{edge} ({edge.into})" if parallel[str(edge)] > 1 else str(edge),
@@ -63,18 +61,31 @@ class PathPatching(ht.Experiment):
                 above=self.wired if edge.sign > 0 else None,
                 below=-self.wired if edge.sign < 0 else None,
                 notes=unless_vacuous(circuit[edge.sender].sites) if direct else None,
-                mend=partial(mending.rewired, measure=by_port, edge=edge, ports=ports, least=self.wired),
+                mend=partial(self._rewired, circuit=circuit, edge=edge),
                 about=[edge],
             )
+
+    def _rewired(self, lab: ht.Lab, circuit: ht.Circuit, edge: ht.Edge) -> list[str]:
+        """The sign that the edge really has, or else the single ports through which it carries an effect."""
+
+        def carried(into: str) -> float:
+            return shares(lab, edge_effect(lab, [circuit], replace(edge, into=into)))[0]
+
+        if edge.sign * (own := carried(edge.into)) < -self.wired:
+            return [f"{edge} carries {own:+.2f}, which calls for {sign_of(own)}."]
+        ports = "qkv" if any(site.kind == "head" for site in circuit[edge.receiver].sites) else ""
+        return [
+            f'{edge} carries {effect:+.2f} with into="{port}"'
+            + f" and {sign_of(effect)}" * (edge.sign * effect < 0)
+            + "."
+            for port in ports
+            if port != edge.into and abs(effect := carried(port)) > self.wired
+        ]
 
 
 def edge_effect(lab: ht.Lab, circuits: Sequence[ht.Circuit], edge: ht.Edge) -> np.ndarray:
     paths = [ht.PatchPath(c[edge.sender].sites, c[edge.receiver].sites, edge.into, c.mlps_given) for c in circuits]
     return lab.run() - lab.run_many(paths)
-
-
-def port_effects(lab: ht.Lab, ports: Sequence[str], circuit: ht.Circuit, edge: ht.Edge) -> np.ndarray:
-    return np.concatenate([edge_effect(lab, [circuit], replace(edge, into=into)) for into in ports])
 
 
 def weakest_edge(lab: ht.Lab, circuits: Sequence[ht.Circuit]) -> np.ndarray:
