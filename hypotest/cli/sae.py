@@ -15,11 +15,13 @@ from hypotest.cli.sweep import SKIPPED_ROWS
 from hypotest.errors import InputError
 
 if TYPE_CHECKING:
+    from hypotest.sae import Example
     from hypotest.tasks.task import Task
 
 app = typer.Typer(help="Train a small sparse autoencoder, or list an SAE's features for a task.", rich_markup_mode=None)
 
 TRAINING_ROWS, FEATURE_ROWS = 512, 64
+BEFORE, AFTER = 64, 16  # characters shown around an example's token
 SiteName = Annotated[str, Argument(metavar="SITE", help="resid8, m8 or a8, with an optional position such as @END.")]
 
 
@@ -117,8 +119,7 @@ def features(
 
     lines = []
     for one in found:
-        shown = [f"{e.activation:.1f}  {e.before[-40:]}[{e.token}]{e.after[:20]}" for e in one.examples]
-        texts = "\n".join(example.replace("\n", "\\n") for example in shown)
+        texts = "\n".join(map(_excerpt, one.examples))
         lines.append([str(one.feature), f"{one.effect:+.2f}", f"{one.clean:.0%}", f"{one.corrupt:.0%}", texts])
     notes = [
         "The effect is the drop when the feature is zeroed, as a share of the gap." if found else "No feature fires.",
@@ -129,6 +130,12 @@ def features(
         notes.append(f"Chosen on the first {len(rows)} rows: give the hypothesis found_on=range({len(rows)}).")
     data = {"features": found, **asdict(fidelity), "centred": attached.centred, "rows": len(rows)}
     _show([">feature", ">effect", ">fires on clean", ">on corrupt", "top examples"], lines, data, as_json, notes)
+
+
+def _excerpt(example: Example) -> str:
+    before = "..." * (len(example.before) > BEFORE) + example.before[-BEFORE:]
+    after = example.after[:AFTER] + "..." * (len(example.after) > AFTER)
+    return f"{example.activation:.1f}  {before}[{example.token}]{after}".replace("\n", "\\n")
 
 
 def _rows(task: Task, count: int) -> Task:

@@ -40,7 +40,7 @@ class Attached:
         self.centred = self._better_centred() if centre is None else centre
 
     def _better_centred(self) -> bool:
-        values = self.tokens.values[self.tokens.columns > 0]
+        values = self.tokens.values[torch.from_numpy(self.tokens.columns > 0)]
         if not len(values):
             return False
         raw, centred = (

@@ -46,8 +46,10 @@ class SAEClamping(ht.Experiment):
                 "scope": f"The node {node.name!r} is clamped to {node.clamp:g} at {node.sites[0]} on the clean "
                 "prompts, keeping the SAE's error.",
             }
-            bound = {"above": self.contributes} if node.sign > 0 else {"below": -self.contributes}
-            yield ht.Check("contributes", node.name, clamper.effects, notes=clamper.notes, **shared | bound)
+            above, below = (self.contributes, None) if node.sign > 0 else (None, -self.contributes)
+            yield ht.Check(
+                "contributes", node.name, clamper.effects, above=above, below=below, notes=clamper.notes, **shared
+            )
             controls = ht.Controls(
                 "matched features",
                 lambda lab, rng, clamper=clamper: clamper.matching(lab).draw(rng),  # type: ignore[misc]
