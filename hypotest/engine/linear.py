@@ -1,5 +1,6 @@
 """Linear layers on the fastest exact fp32 kernel that the device has."""
 
+import math
 from functools import cached_property
 from typing import Any
 
@@ -11,13 +12,17 @@ from torch.nn import functional
 # slower. The choice never rests on a timing, so that one machine always gives the same bits.
 ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 GELUS = {"NewGELUActivation": "tanh", "GELUTanh": "tanh", "GELUActivation": "none"}
+SLOPE = math.sqrt(8 / math.pi)
 
 
 def product(x: Tensor, weight: Tensor, bias: Tensor | None = None, gelu: str | None = None) -> Tensor:
     """x @ weight.T + bias, then GELU in the named approximation, if any. It has no gradient."""
     if ONEDNN and x.device.type == "cpu":
         return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "gelu" if gelu else "none", [], gelu or "")
-    return _activated(functional.linear(x, weight, bias), gelu)
+    y = functional.linear(x, weight, bias)
+    if gelu == "tanh" and y.device.type == "cpu":  # the same function as a sigmoid, in under half of the time
+        return torch.addcmul(y.new_tensor(SLOPE), y, y, value=0.044715 * SLOPE).mul_(y).sigmoid_().mul_(y)
+    return _activated(y, gelu)
 
 
 def _activated(x: Tensor, gelu: str | None) -> Tensor:
