@@ -58,8 +58,9 @@ def run(
         from hypotest.runner.session import Session
 
         count = len(hypotheses) if family else 1
-        switches = {"thorough": thorough, "vary": vary, "fresh": fresh}
-        session = Session(seed, model, device, memory, plugins or (), count, ray=ray, workers=workers, **switches)
+        session = Session(
+            seed, model, device, memory, plugins or (), count, thorough, vary, fresh=fresh, ray=ray, workers=workers
+        )
         try:
             session.run(hypotheses, lambda result: screen.print(result_view(result)))
             screen.print(summary(session.results), soft_wrap=True)

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
 from numbers import Integral
+from pathlib import Path
 from typing import Any
 
 from rich.progress import Progress
@@ -16,7 +17,7 @@ from hypotest.hypothesis.hypothesis import Hypothesis
 from hypotest.plan.plan import Plan, make_plan
 from hypotest.record.files import check_writable, home, new_record_path, record_of, save_record
 from hypotest.record.schema import CheckRecord, GapRecord, Result, Variation
-from hypotest.registry import registry_of
+from hypotest.registry import Registry, registry_of
 from hypotest.report.terminal import progress_bars, text
 from hypotest.runner.result import result_of
 from hypotest.runner.variations import variations
@@ -52,9 +53,9 @@ class Session:
             raise InputError(f"family is the number of hypotheses that share alpha, not {self.family!r}.")
         if self.workers is not None and (self.ray is None or self.workers < 1):
             raise InputError("--workers is a number from 1, and goes with --ray.")
-        self.registry = registry_of(self.plugins)
+        self.registry: Registry = registry_of(self.plugins)
         self.results: list[Result] = []
-        self.path = new_record_path()
+        self.path: Path = new_record_path()
 
     def plan(self, name: str, hypothesis: Hypothesis) -> Plan:
         if not isinstance(hypothesis, Hypothesis):

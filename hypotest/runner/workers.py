@@ -140,9 +140,10 @@ class Workers:
     def _ended(self, calls: list[Any]) -> list[Any]:
         self._turn.release()
         try:
-            ended = self._ray.wait(calls, timeout=POLL_SECONDS)[0] if calls else time.sleep(POLL_SECONDS)
+            time.sleep(0 if calls else POLL_SECONDS)
+            ended = self._ray.wait(calls, timeout=POLL_SECONDS)[0]
         finally:
             self._turn.acquire()
         if self._closed:
             raise CancelledError
-        return ended or []
+        return ended
