@@ -2,7 +2,7 @@
 
 import typer
 
-from hypotest.cli import check, plugins, run
+from hypotest.cli import check, discover, new, plugins, report, run, sae, sweep
 from hypotest.cli.options import command
 
 app = typer.Typer(
@@ -12,9 +12,9 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command()(command(run.run))
-app.command()(command(check.check))
-app.command()(command(plugins.plugins))
+for function in (run.run, check.check, report.report, sweep.sweep, discover.discover, new.new, plugins.plugins):
+    app.command()(command(function))
+app.add_typer(sae.app, name="sae")
 
 
 def main() -> None:
