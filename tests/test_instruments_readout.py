@@ -45,13 +45,16 @@ def test_a_ranking_lists_the_largest_first():
     assert data["cells"][-1] == {"name": ODD[0], "value": 0.1, "interval": [0, 0.2], ODD[0]: None}
 
 
-def test_a_wide_grid_keeps_its_largest_columns():
+def test_a_wide_grid_lists_each_rows_largest():
     values, labels = np.array([[-9.0, 0.5, 8, 7, 0.25, 6, 5, 4, 3]]), list("abcdefghi")
     grid = Readout("t", "q", {"site": ["s"], "position": labels}, np.array([labels]), values, as_grid=True)
-    _, header, line, note = str(grid).splitlines()
-    assert header.split() == ["site", *"acdfghi"]
-    assert list(map(float, line.split()[1:])) == [-9, 8, 7, 6, 5, 4, 3]
-    assert "Of 9 columns" in note
+    assert str(grid).splitlines()[2].split() == ["s", "a", "-9.000", "c", "8.000", "d", "7.000"]
+
+
+def test_a_picture_of_a_long_ranking_stays_small():
+    names = np.arange(5000).astype(str)
+    figure = Readout("t", "q", {"edge": names.tolist()}, names, np.arange(5000.0)).figure(top=5000)
+    assert len(figure.axes[0].patches) == 60
 
 
 def test_a_notebook_gets_a_picture():

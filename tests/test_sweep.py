@@ -23,9 +23,15 @@ PAIRS = "--prompts pairs.jsonl"
 CASES = {
     "heads": (f"{PAIRS} --at END --direction noise", {"at": "END", "direction": "noise"}),
     "mlps": (f"{PAIRS} --at A+1", {"at": "A+1"}),
-    "positions": (f"{PAIRS} --sites 0.1,m1 --positions B --positions END", {"sites": ["a0.h1", "m1"], "positions": ["B", "END"]}),
+    "positions": (
+        f"{PAIRS} --sites 0.1,m1 --positions B --positions END",
+        {"sites": ["a0.h1", "m1"], "positions": ["B", "END"]},
+    ),
     "stream": (PAIRS, {}),
-    "paths": (f"{PAIRS} --receivers a2.h0 --into k --no-through-mlps", {"receivers": "a2.h0", "into": "k", "through_mlps": False}),
+    "paths": (
+        f"{PAIRS} --receivers a2.h0 --into k --no-through-mlps",
+        {"receivers": "a2.h0", "into": "k", "through_mlps": False},
+    ),
     "nodes": (f"{PAIRS} --by-position --verify 0", {"by_position": True, "verify": 0}),
     "edges": (f"{PAIRS} --steps 2 --verify 3", {"steps": 2, "verify": 3}),
     "logits": (f"{PAIRS} --on corrupt", {"on": "corrupt"}),
@@ -41,7 +47,7 @@ CASES = {
     "ov": (f"{PAIRS} --head a1.h0", {"head": "a1.h0"}),
     "copying": ("", {}),
     "composition": ("--head a2.h1 --into v", {"head": "a2.h1", "into": "v"}),
-}  # fmt: skip
+}
 
 
 @pytest.fixture(scope="module")

@@ -78,6 +78,7 @@ def sweep(
     }
     texts = _texts(kind, sentence, has_task=prompts is not None or task is not None)
     rows = None if texts else _rows(options.task_of(prompts, task, join, bos, metric), kind, limit)
+    options.import_libraries()
 
     from hypotest.instruments import show_progress
     from hypotest.instruments.picture import format_of

@@ -24,6 +24,12 @@ class Layout:
     axes: dict[str, list[str]]
     sites: list[Site]
 
+    @property
+    def where(self) -> str:
+        """For a title: the position, if all the sites are at the same one."""
+        position, *others = {site.at for site in self.sites}
+        return "" if others or position is None else f" at {position}"
+
     def readout(self, title: str, quantity: str, values: Any, interval: Interval = None, **rest: Any) -> Readout:
         """`values` and `interval` follow the order of the sites."""
         shape = [len(labels) for labels in self.axes.values()]

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -23,7 +24,8 @@ from hypotest.lab.lab import Lab
 
 WINDOW, BATCH, MOST_HELD_OUT = 64, 4, 8  # tokens in a window; windows in a step; windows kept to judge the fit
 CHARACTERS_PER_TOKEN = 16  # generous: it bounds how much of a large file is tokenised
-RATE = 0.3  # a first step moves the stream by at most about this share of its size
+# A first step moves the stream by at most about these shares of its size. Early layers have furthest to go.
+FIRST_RATE, LAST_RATE, BIAS_RATE = 1.5, 0.3, 0.3
 
 
 def fit_tuned_lens(lab: Lab, text: str | PathLike[str], lens: Folder, *, steps: int = 100) -> Readout:
@@ -39,15 +41,16 @@ def fit_tuned_lens(lab: Lab, text: str | PathLike[str], lens: Folder, *, steps: 
     sizes = [float(stream.abs().mean()) for stream in next(_batches(lab, training[:BATCH]))[0]]
     zeros = lab.engine.network.unembed.bias.new_zeros
     tuned = Translators([(zeros(width, width).requires_grad_(), zeros(width).requires_grad_()) for _ in layers])
-    groups = [{"params": [weight for weight, _ in tuned.layers], "lr": RATE / width}]
-    groups += [{"params": [bias], "lr": RATE * size} for (_, bias), size in zip(tuned.layers, sizes, strict=True)]
+    groups: list[dict[str, Any]] = []
+    for (weight, bias), rate, size in zip(
+        tuned.layers, np.linspace(FIRST_RATE, LAST_RATE, len(layers)), sizes, strict=True
+    ):
+        groups += [{"params": [weight], "lr": float(rate) / width}, {"params": [bias], "lr": BIAS_RATE * size}]
     optimiser = torch.optim.Adam(groups)
     schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda step: 1 - step / steps)
     for step in tracked(range(steps), "Fitting"):
         batch = [training[(step * BATCH + index) % len(training)] for index in range(BATCH)]
-        with torch.enable_grad():
-            for _, loss in _losses(lab, tuned, batch):
-                loss.backward()
+        _add_gradients(lab, tuned, batch)
         optimiser.step()
         optimiser.zero_grad()
         schedule.step()
@@ -91,7 +94,7 @@ def _new_folder(folder: Path) -> Path:
 
 
 def _batches(lab: Lab, windows: Sequence[Ids]) -> Iterator[tuple[list[Tensor], Tensor]]:
-    """The streams [tokens, width] that enter each block, and the final log-probabilities.
+    """The streams [tokens, width] that enter each block, and the final logits.
 
     Each window's first token is left out, as its stream is unlike any other's.
     """
@@ -99,25 +102,30 @@ def _batches(lab: Lab, windows: Sequence[Ids]) -> Iterator[tuple[list[Tensor], T
     for start in range(0, len(windows), size):
         run = engine.forward(Chunk([Encoded({"clean": ids}) for ids in windows[start : start + size]]), "clean")
         streams = [run[Point("stream", 2 * layer)][:, 1:].flatten(0, 1) for layer in range(lab.architecture.layers)]
-        yield streams, _predicted(lab, run[LOGITS][:, 1:].flatten(0, 1))
+        yield streams, _logits(lab, run[LOGITS][:, 1:].flatten(0, 1))
 
 
-def _predicted(lab: Lab, stream: Tensor) -> Tensor:
+def _logits(lab: Lab, stream: Tensor) -> Tensor:
     network = lab.engine.network
-    return network.unembed(network.final_norm(stream)).log_softmax(-1)
+    return network.unembed(network.final_norm(stream))
 
 
-def _losses(lab: Lab, translators: Translators, windows: Sequence[Ids]) -> Iterator[tuple[int, Tensor]]:
-    """Parts of each layer's mean divergence, one at a time, so that one layer's logits are in memory at once."""
-    tokens = sum(len(ids) - 1 for ids in windows)
+@torch.enable_grad()
+def _add_gradients(lab: Lab, translators: Translators, windows: Sequence[Ids]) -> None:
+    """The divergence's gradient at the logits is a difference of probabilities. One layer's are in memory at once."""
     for streams, final in _batches(lab, windows):
+        target = final.softmax(-1)
         for layer, stream in enumerate(streams):
-            yield layer, divergence(final, _predicted(lab, translators.apply(layer, stream))).sum() / tokens
+            logits = _logits(lab, translators.apply(layer, stream))
+            logits.backward(logits.detach().softmax(-1).sub_(target))
 
 
 @torch.no_grad()
 def _mean_losses(lab: Lab, translators: Translators, windows: Sequence[Ids]) -> np.ndarray:
-    means = np.zeros(lab.architecture.layers)
-    for layer, loss in _losses(lab, translators, windows):
-        means[layer] += float(loss)
-    return means
+    sums = np.zeros(lab.architecture.layers)
+    for streams, final in _batches(lab, windows):
+        target = final.log_softmax(-1)
+        for layer, stream in enumerate(streams):
+            early = _logits(lab, translators.apply(layer, stream)).log_softmax(-1)
+            sums[layer] += float(divergence(target, early).sum())
+    return sums / sum(len(ids) - 1 for ids in windows)

@@ -64,7 +64,7 @@ def attribute_nodes(
     listed = list(dict.fromkeys(site.at for site in grid.sites))
     effects, gap = _first_order(lab, listed, patching.on, patching.source, None, steps)
     values = [patching.sign * effects[site] for site in grid.sites]
-    readout = grid.readout(f"Attribution to heads and MLPs ({method(patching, steps)})", SHARE, values)
+    readout = grid.readout(f"Attribution to heads and MLPs ({method(patching, steps)}{grid.where})", SHARE, values)
     return verified(readout, gap, patching, verify, lambda index: Patch(grid.sites[index], patching.source))
 
 

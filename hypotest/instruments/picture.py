@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import textwrap
 import warnings
 from os import PathLike
 from pathlib import Path
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 BLUE, ORANGE = "#2166ac", "#e08214"
+MOST_BARS, TITLE_WIDTH = 60, 80
 MOST_LABELS = 160  # along one axis; beyond this, only some cells are labelled
 
 
@@ -30,8 +32,8 @@ def _visible(content: object) -> str:
 
 
 def figure_of(readout: Readout, top: int) -> Figure:
-    figure = Figure(figsize=(7, 4.5), layout="constrained")
-    figure.suptitle(_visible(readout.title), fontsize=11, **LITERAL)
+    figure, top = Figure(figsize=(7, 4.5), layout="constrained"), min(top, MOST_BARS)
+    figure.suptitle(textwrap.fill(_visible(readout.title), TITLE_WIDTH), fontsize=11, **LITERAL)
     if readout.values.ndim == 1:
         if readout.ranked:
             figure.set_figheight(1.5 + 0.25 * len(readout.largest(top)))

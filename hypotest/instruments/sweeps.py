@@ -76,4 +76,4 @@ def _sweep(
     blank = np.array([np.nan if edit is None else 0 for edit in edits])
     bounds = interval and (interval[0] + blank, interval[1] + blank)
     notes = [gap.note(), *["Intervals are Fieller's for a ratio of means over pairs, each on its own."] * bool(bounds)]
-    return grid.readout(f"{title} ({patching.name})", SHARE, shares + blank, bounds, notes=notes)
+    return grid.readout(f"{title} ({patching.name}{grid.where})", SHARE, shares + blank, bounds, notes=notes)

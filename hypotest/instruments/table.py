@@ -13,7 +13,7 @@ from hypotest.report.terminal import Section, table, text
 if TYPE_CHECKING:
     from hypotest.instruments.readout import Readout
 
-GRID_COLUMNS = 7
+GRID_COLUMNS, ROW_LEADERS = 7, 3
 
 
 def table_of(readout: Readout, top: int) -> Section:
@@ -31,19 +31,24 @@ def _listing(readout: Readout, top: int) -> list[RenderableType]:
 
 
 def _grid(readout: Readout) -> list[RenderableType]:
-    """Of too many columns, it keeps those with the largest values or, for words, the last."""
+    """Of a grid that is too wide, the last columns of words, or each row's largest numbers."""
     (side, rows), (across, labels) = readout.axes.items()
-    words = readout.words
-    order = np.argsort(np.nanmax(np.abs(readout.values), axis=0)) if words is None else np.arange(len(labels))
-    kept = np.sort(order[-GRID_COLUMNS:])
-    entries = (readout.values if words is None else words)[:, kept].tolist()
-    lines = [[name, *line] for name, line in zip(rows, entries, strict=True)]
-    grid = _table([side, *(labels[column] for column in kept)], lines)
-    note = f"Cells: {readout.quantity if words is None else 'tokens'}, by {side} (down) and {across} (across)."
-    if len(kept) < len(labels):
-        which = "with the largest values" if words is None else "that come last"
-        note += f" Of {len(labels)} columns, these are the {len(kept)} {which}."
+    words, wide = readout.words, len(labels) > GRID_COLUMNS
+    if wide and words is None:
+        headers, lines = [across, readout.quantity] * ROW_LEADERS, [_leaders(row, labels) for row in readout.values]
+        note = f"The {ROW_LEADERS} largest for each {side}."
+    else:
+        headers = labels[-GRID_COLUMNS:]
+        lines = (readout.values if words is None else words)[:, -GRID_COLUMNS:].tolist()
+        note = f"Cells: {readout.quantity if words is None else 'tokens'}, by {side} (down) and {across} (across)."
+        note += f" These are the last {GRID_COLUMNS} of {len(labels)}." * wide
+    grid = _table([side, *headers], [[name, *line] for name, line in zip(rows, lines, strict=True)])
     return [grid, text(note, "dim")]
+
+
+def _leaders(values: np.ndarray, labels: list[str]) -> list[Any]:
+    order = np.argsort(-np.abs(values), kind="stable")[: min(ROW_LEADERS, np.isfinite(values).sum())]
+    return [entry for index in order for entry in (labels[index], values.item(index))]
 
 
 def _table(headers: list[str], lines: list[list[Any]]) -> Table:
