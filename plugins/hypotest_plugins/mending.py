@@ -99,7 +99,7 @@ def padding(
         return []
     names, left = _names([site for group in idle for site in group]), without(*idle)
     if abs(left - now) <= least * len(idle):
-        return [f"Padding: {names}. Recovery is {now:z.2f} with them and {left:z.2f} without."]
+        return [f"Padding: {names}. Dropping it takes recovery from {now:z.2f} to {left:z.2f}."]
     return [
         f"None of {names} moves recovery alone, but without them all it goes from {now:z.2f} to {left:z.2f}. "
         "Some may back each other up: put those in one node with redundant=True."
