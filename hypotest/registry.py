@@ -55,9 +55,11 @@ class Registry:
         if self._manager.is_registered(plugin):
             return
         self._manager.register(plugin, name)
-        marked = [caller.name for caller in self._manager.get_hookcallers(plugin) or ()]
-        for hook in marked:
-            choose("hook", hook, HOOKS)
+        marked = []
+        for caller in self._manager.get_hookcallers(plugin) or ():
+            if not all(found.optionalhook for found in caller.get_hookimpls()):
+                choose("hook", caller.name, HOOKS)
+            marked.append(caller.name)
         if unmarked := [hook for hook in HOOKS if hasattr(plugin, hook) and hook not in marked]:
             raise InputError(f"{unmarked[0]} would never be called. Mark it with @ht.hookimpl.")
         if not marked:
@@ -68,6 +70,8 @@ class Registry:
         found = []
         for implementation in getattr(self._manager.hook, hook).get_hookimpls():
             with _loading(implementation.plugin_name):
+                if implementation.wrapper or implementation.hookwrapper:
+                    raise InputError(f"{hook} cannot be a wrapper, as each plugin is asked on its own.")
                 returned = implementation.function() or []
                 for item in returned if isinstance(returned, Iterable) else [returned]:
                     if not isinstance(item, kind):

@@ -10,11 +10,13 @@ from torch import Tensor
 
 from hypotest.engine.batch import Batch
 from hypotest.engine.chunk import Chunk
+from hypotest.engine.guards import SharedWeights, check_hooks, check_modes, check_projections
 from hypotest.engine.liveness import live_tokens
 from hypotest.engine.network import Network, private_copy
 from hypotest.engine.program import LOGITS, Activations, Mask, Op, Point, Program
 from hypotest.engine.trace import Tracer
 from hypotest.engine.verify import reference_logits, verify
+from hypotest.errors import InputError
 from hypotest.hypothesis.architecture import Architecture
 from hypotest.models.family import Family
 
@@ -27,15 +29,18 @@ CPU_BATCH_TOKENS = 1536  # beyond this, a CPU's working set leaves its cache and
 class Engine:
     def __init__(self, model: Any, family: Family, architecture: Architecture, device: str) -> None:
         self.architecture = architecture
-        model = private_copy(model, device)
-        expected = reference_logits(model, architecture)
-        self.network = Network(model, family, architecture)
+        check_projections(model, family)
+        copied = private_copy(model, device)
+        self._weights = SharedWeights(copied)
+        expected = reference_logits(copied, architecture)
+        self.network = Network(copied, family, architecture)
         self._tracer = Tracer(self.network)
         self._cache: OrderedDict[Hashable, Activations] = OrderedDict()
         inner = architecture.heads * architecture.head_width
         self._token_bytes = 4 * architecture.layers * (2 * architecture.width + 3 * inner)
         self.set_memory(None)
         verify(self, expected)
+        check_hooks(model)
 
     def set_memory(self, gigabytes: float | None) -> None:
         """The budget for activations. The default holds about 5,800 tokens' worth, and is from 1 to 4 GB."""
@@ -81,6 +86,9 @@ class Engine:
 
     def embedded(self, chunk: Chunk, column: str) -> Tensor:
         """The stream that enters the first block."""
+        known = len(self.network.token_embeddings)
+        if (last := max(ids.max() for ids in (chunk.ids(column), chunk.answers.ids, chunk.foils.ids))) >= known:
+            raise InputError(f"the tokenizer gives the token {last}, and the model knows only 0 to {known - 1}.")
         return self.network.embed(self.tensor(chunk.ids(column)), self.tensor(chunk.positions))
 
     def blank(self, chunk: Chunk) -> Activations:
@@ -119,6 +127,8 @@ class Engine:
     def _batches(
         self, chunk: Chunk, programs: Sequence[Program], scored: Mask | None
     ) -> Iterator[tuple[list[int], Batch]]:
+        check_modes(self.network.device)
+        self._weights.check()
         by_base: dict[int, list[int]] = defaultdict(list)
         for index, program in enumerate(programs):
             by_base[id(program.base)].append(index)

@@ -6,10 +6,10 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers.pytorch_utils import Conv1D
 
 from hypotest.engine.attention import IMPLEMENTATION, Attend, Layout, layout_of
 from hypotest.engine.batch import Batch, Tokens
+from hypotest.engine.guards import LINEARS
 from hypotest.engine.linear import GELUS, Linear
 from hypotest.engine.program import LOGITS, Point
 from hypotest.hypothesis.architecture import Architecture
@@ -82,7 +82,7 @@ class Network(nn.Module):
         blocks = model.get_submodule(family.blocks)
         pack = model.num_parameters() <= PACKED_PARAMETERS
         for name, module in list(blocks.named_modules()):
-            if type(module) in (nn.Linear, Conv1D):
+            if type(module) in LINEARS:
                 blocks.set_submodule(name, Linear(module, pack))
         self.streams = nn.ModuleList(nn.Identity() for _ in range(2 * architecture.layers + 1))
         self.layers = nn.ModuleList(Layer(block, family, architecture) for block in blocks)

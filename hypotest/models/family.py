@@ -34,8 +34,15 @@ class Family:
     def architecture(self, config: Any) -> Architecture:
         heads, width = config.num_attention_heads, config.hidden_size
         head_width = getattr(config, "head_dim", None) or width // heads
-        context = config.max_position_embeddings
+        context = self.context(config)
         return Architecture(config.num_hidden_layers, heads, width, head_width, context, self.parallel(config))
+
+    def context(self, config: Any) -> int:
+        """The most tokens for which each sees all before it, and for which positions do not depend on the length."""
+        limits = [config.max_position_embeddings, getattr(config, "sliding_window", None)]
+        if (rope := getattr(config, "rope_parameters", None) or {}).get("rope_type") == "longrope":
+            limits.append(rope["original_max_position_embeddings"])
+        return min(filter(None, limits))
 
     def embed(self, model: Any, ids: Tensor, positions: Tensor) -> Tensor:
         """The stream that enters the first block."""

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
 from hypotest.errors import InputError
+from hypotest.models.checkpoint import Checkpoint, fetch
 from hypotest.models.family import Family
 from hypotest.record.fingerprint import files_digest, fingerprint
 
@@ -44,14 +45,19 @@ class ModelSource:
 
         self._model, self._tokenizer = model, tokenizer
         self.device = _device(device, model)
-        if isinstance(model, str):
-            self.name, self.config = model, _fetch(transformers.AutoConfig.from_pretrained, model, "model")
+        self._checkpoint = Checkpoint(model) if isinstance(model, str) else None
+        if self._checkpoint:
+            self.name, self.config = model, self._checkpoint.config
         elif isinstance(model, transformers.PreTrainedModel) and model.get_output_embeddings() is not None:
             self.name, self.config = model.name_or_path or type(model).__name__, model.config
+            if any(weight.is_meta for weight in model.parameters()):
+                raise InputError(f"{self.name} has weights on the meta device. Load it whole, without offloading.")
         else:
             raise InputError(
                 f"model is a hub name, a folder or a Hugging Face causal language model, not {type(model).__name__}."
             )
+        if getattr(self.config, "quantization_config", None):
+            raise InputError(f"{self.name} is quantised, and hypotest computes in fp32. Use the original checkpoint.")
         if self.config.model_type not in families:
             raise InputError(
                 f"{self.name} is a {self.config.model_type!r} model. The known families are {', '.join(families)}; "
@@ -62,10 +68,18 @@ class ModelSource:
 
     @property
     def revision(self) -> str | None:
-        return getattr(self.config, "_commit_hash", None)
+        """The hub commit of a named model. A loaded one does not say where it came from."""
+        return self._checkpoint.revision if self._checkpoint else None
 
     @cached_property
     def tokenizer(self) -> Any:
+        if not getattr(tokenizer := self._found_tokenizer(), "is_fast", False):
+            raise InputError(
+                f"positions need a fast Hugging Face tokenizer, which gives offsets, not {type(tokenizer).__name__}."
+            )
+        return tokenizer
+
+    def _found_tokenizer(self) -> Any:
         from transformers import AutoTokenizer
 
         given = self._tokenizer
@@ -73,52 +87,29 @@ class ModelSource:
             return given
         if given is None and not isinstance(self._model, str) and not self._model.name_or_path:
             raise InputError("this model was not loaded from the hub or a folder, so pass its tokenizer as tokenizer=.")
-        tokenizer = _fetch(AutoTokenizer.from_pretrained, os.fspath(given or self.name), "tokenizer")
+        revision = None if given else self.revision
+        tokenizer = fetch(AutoTokenizer.from_pretrained, os.fspath(given or self.name), "tokenizer", revision=revision)
         if len(tokenizer) <= len(tokenizer.all_special_ids):
             raise InputError(f"{given or self.name} has no tokenizer files. Save one there, or pass tokenizer=.")
         return tokenizer
 
     @cached_property
     def weights(self) -> str:
-        """A digest of the weights, which does not load them."""
-        from transformers.utils import cached_file
-
-        if not isinstance(self._model, str):
+        """A digest of the weights, which loads them only if they are yet to be downloaded."""
+        if self._checkpoint is None:
             return fingerprint(self._model.state_dict())
-        folder = Path(cached_file(self.name, "config.json", revision=self.revision)).parent
-        files = sorted(folder.glob("*.safetensors")) or sorted(folder.glob("*.bin"))
-        if not files and "engine" not in vars(self):  # not downloaded yet
+        if not self._checkpoint.files():
             _ = self.engine
-            return self.weights
+        if not (files := self._checkpoint.files()):
+            raise InputError(f"cannot find the files that hold the weights of {self.name}.")
         return files_digest(files)
 
     @cached_property
     def engine(self) -> Engine:
-        import torch
-        from transformers import AutoModelForCausalLM
-        from transformers.utils import logging
-
         from hypotest.engine.engine import Engine
 
-        model = self._model
-        if isinstance(model, str):
-            bars = logging.is_progress_bar_enabled()
-            logging.disable_progress_bar()
-            try:
-                load = AutoModelForCausalLM.from_pretrained
-                model = _fetch(lambda name: load(name, dtype=torch.float32, revision=self.revision), model, "weights")
-            finally:
-                if bars:
-                    logging.enable_progress_bar()
+        model = self._checkpoint.load() if self._checkpoint else self._model
         return Engine(model, self.family, self.architecture, self.device)
-
-
-def _fetch(load: Callable[[str], Any], name: str, what: str) -> Any:
-    try:
-        return load(name)
-    except (OSError, ValueError) as error:
-        cause = str(error).strip().splitlines()[0]
-        raise InputError(f"cannot load the {what} {name!r} from a folder or the hub: {cause}") from error
 
 
 def _device(requested: str | None, model: Any) -> str:
