@@ -58,7 +58,7 @@ def isolated_nodes(frame: Frame, edit: Isolate) -> Program:
         base, frozen=("heads",) if edit.keep_mlps else ("heads", "mlp"), stale=_moving(frame, edit.source)
     )
     for point, kept in _kept(frame, frame.architecture.expand(edit.circuit.sites())).items():
-        where = program.free[point] = kept.any(axis=-1)
+        where = program.free[point] = np.asarray(kept.any(axis=-1))
         if point.kind == "heads":
             program.ops.append(_keeping(point, where, frame.engine.tensor(kept), base[point]))
     return program
@@ -139,7 +139,7 @@ class _Edges:
                 self._keep(Site("head", point.index, head), (values[:, head] - base[:, head]) @ outputs[head], at)
             return base
 
-        where = self.program.free[point] = kept.any(axis=-1)
+        where = self.program.free[point] = np.asarray(kept.any(axis=-1))
         self.program.ops.append(Op(point, where, record, reads=True))
         self.program.scratch += 4 * len(heads) * int(where.sum()) * self.frame.architecture.width
 

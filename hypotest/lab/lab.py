@@ -146,7 +146,7 @@ class Lab:
         positions = [at for at in dict.fromkeys(site.at for site in parse_sites(sites)) if not self.prompts.single(at)]
         return [
             (shape, *(tuple(self.prompts.indices(row, at)) for at in positions if at)) if positions else ()
-            for row, shape in zip(self.rows, self.shapes(), strict=True)
+            for row, shape in zip(self.rows.tolist(), self.shapes(), strict=True)
         ]
 
     @property

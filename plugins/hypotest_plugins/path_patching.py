@@ -34,7 +34,8 @@ class PathPatching(ht.Experiment):
         controls = ht.matched_controls(circuit, hypothesis.architecture)
         if "wired" in hypothesis.claims:
             yield from self._edges(circuit)
-            yield ht.Check("wired", "the weakest edge", weakest_edge, circuit, controls=controls, about=circuit.edges)
+            weakest = partial(weakest_edge, dead=self.wired / 10)
+            yield ht.Check("wired", "the weakest edge", weakest, circuit, controls=controls, about=circuit.edges)
         if "edges_sufficient" in hypothesis.claims:
             if not circuit.complete:
                 raise ht.InputError("the claim 'edges_sufficient' needs a path of edges from input to logits.")
@@ -88,10 +89,20 @@ def edge_effect(lab: ht.Lab, circuits: Sequence[ht.Circuit], edge: ht.Edge) -> n
     return lab.run() - lab.run_many(paths)
 
 
-def weakest_edge(lab: ht.Lab, circuits: Sequence[ht.Circuit]) -> np.ndarray:
-    """For each circuit, the signed effects of the edge whose mean is lowest."""
-    effects = np.array([edge.sign * edge_effect(lab, circuits, edge) for edge in circuits[0].edges])
-    return effects[effects.mean(axis=2).argmin(axis=0), np.arange(len(circuits))]
+def weakest_edge(lab: ht.Lab, circuits: Sequence[ht.Circuit], dead: float) -> np.ndarray:
+    """For each circuit, the signed effects of the edge whose mean is lowest, or of the first whose share is `dead`.
+
+    Late edges cost least, and come first. Stopping there can only raise a control's score.
+    """
+    weakest, going = np.full((len(circuits), len(lab)), np.inf), np.arange(len(circuits))
+    order, gap = [node.name for node in circuits[0].nodes], (lab.run() - lab.run(on="corrupt")).mean()
+    for edge in sorted(circuits[0].edges, key=lambda edge: -order.index(edge.sender)):
+        effects = edge.sign * edge_effect(lab, [circuits[index] for index in going.tolist()], edge)
+        weaker = ~(effects.mean(axis=1) >= weakest[going].mean(axis=1))
+        weakest[going[weaker]] = effects[weaker]
+        if not len(going := going[weakest[going].mean(axis=1) > dead * gap]):
+            break
+    return weakest
 
 
 def recovered(lab: ht.Lab, circuits: Sequence[ht.Circuit]) -> np.ndarray:
