@@ -146,3 +146,10 @@ def test_a_bad_output_is_refused_before_the_search(tmp_path, output, message):
     (mine := tmp_path / "mine.py").write_text("mine")
     done = invoke("discover", "--task", "ioi", "--model", "absent", "-o", tmp_path / output)
     assert done.exit_code == 4 and message in done.output and mine.read_text() == "mine"
+
+
+def test_a_metric_whose_gradient_is_zero_in_the_whole_model():
+    found = discover(wired.task(), metric="negative_kl", rows=16)
+    heads = {str(site.component) for site in found.worths}
+    assert heads >= {*WIRING.heads["movers"], *WIRING.heads["reader"]} and heads.isdisjoint(WIRING.heads["junk"])
+    assert found.hypothesis.metric == "negative_kl"

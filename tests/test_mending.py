@@ -108,3 +108,9 @@ def test_the_numbers_are_those_of_the_mended_circuit(family):
     expected = [(value - empty) / (clean - empty) for value in (before, after)]
     assert numbers_in(line)[-2:] == pytest.approx(expected, abs=0.006)
     assert abs(expected[1] - 1) < abs(expected[0] - 1)
+
+
+@pytest.mark.parametrize("claim", ["contributes", "necessary", "sufficient", "wired"])
+def test_suggestions_name_no_junk_under_a_metric_that_peaks_on_the_clean_run(claim):
+    line = suggested(PLAIN, PLAIN.decoy(), claim, metric="negative_kl")
+    assert heads_in(line).isdisjoint(PLAIN.heads["junk"][:-2])
