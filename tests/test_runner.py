@@ -2,6 +2,7 @@
 
 import sys
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import networkx as nx
@@ -200,3 +201,34 @@ def test_a_family_shares_alpha():
 def test_without_save_nothing_is_written(tmp_path):
     run(hypothesis())
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("change", [{"graph": WIRING.decoy()}, {"found_on": range(8)}, {"alfa": 0.01}])
+def test_a_change_that_would_be_ignored_is_refused(change):
+    with pytest.raises(ht.InputError, match=next(iter(change))):
+        hypothesis().replace(**change)
+
+
+@pytest.mark.parametrize("found_on", [__file__, Path(__file__), [True, False], ["clean", "corrupt", "answer"]])
+def test_found_on_that_is_not_rows_is_refused(found_on):
+    with pytest.raises(ht.InputError, match="found_on"):
+        hypothesis(found_on=found_on)
+
+
+def test_a_lone_row_and_a_directions_texts_are_never_tested():
+    task, graph = wired.task(100), nx.DiGraph()
+    clean, corrupt = ([row[column] for row in task.take(50)] for column in ("clean", "corrupt"))
+    graph.add_node("resid1@END", direction=ht.Direction(clean, corrupt))
+    split = Session().plan("steering", hypothesis(graph=graph, task=task, found_on=task.rows[50])).split
+    assert split.test.min() > 50
+
+
+def test_the_record_counts_the_prompts_of_a_second_look_at_controls():
+    def measure(lab, candidates):
+        noise = np.where(np.arange(len(lab)) % 2, 1, -1)
+        return np.array([np.ones(len(lab)) if c is None else 0.9 + 0.5 * noise for c in candidates])
+
+    controls = ht.Controls("others", lambda lab, rng: 0, lambda lab: range(23))
+    result = run(hypothesis(["mine"], experiments=planning(ht.Check("mine", "it", measure, controls=controls))))
+    assert "128 prompts" in result.checks[0].facts["close controls"]
+    assert (result.checks[0].prompts, len(result.task.prompts)) == (32, 128)

@@ -7,7 +7,7 @@ from rich.progress import Progress
 
 from hypotest.evidence.store import Store
 from hypotest.evidence.units import Unit, Values, measure
-from hypotest.plan.plan import Plan
+from hypotest.plan.plan import BATCH, Plan
 from hypotest.report.terminal import text
 
 Executor = Callable[[Plan, Sequence[Unit]], Iterable[tuple[Unit, Values]]]  # yields units as they end, in any order
@@ -24,6 +24,12 @@ class Evidence:
     executor: Executor
     progress: Progress
     _known: dict[Unit, Values] = field(default_factory=dict)
+
+    @property
+    def prompts(self) -> int:
+        """How many test prompts have been measured."""
+        last = max((unit.step for unit in self._known if unit.kind in ("gap", "effects")), default=-1)
+        return min((last + 1) * BATCH, self.plan.prompts)
 
     def get(self, units: Sequence[Unit], label: str) -> list[Values]:
         for unit in units:

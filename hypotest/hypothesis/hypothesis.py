@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import inspect
+import os
 from collections.abc import Iterable, Mapping
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any
@@ -25,8 +26,8 @@ class Hypothesis:
     """The graph is read once, here. What needs the model's shape or its tokens is checked when the plan is made.
 
     `found_on` holds the rows on which the hypothesis was found, which are never tested: a task, rows, clean prompts
-    or row numbers. `circuit` is the graph in checked form; in the copy that experiments get, it has been fitted to
-    `architecture`.
+    or row numbers. The texts that a direction is fitted on count too. `circuit` is the graph in checked form; in the
+    copy that experiments get, it has been fitted to `architecture`.
     """
 
     architecture: Architecture
@@ -65,7 +66,10 @@ class Hypothesis:
             self.claims = list(dict.fromkeys(listed))
             if not self.claims:
                 raise InputError("claims is empty, so there is nothing to test. Leave it out for the default.")
-            self.found_on = {self._clean_prompt(row) for row in ([found_on] if isinstance(found_on, str) else found_on)}
+            several = isinstance(found_on, Iterable) and not isinstance(found_on, str | Mapping)
+            self.found_on = {self._clean_prompt(row) for row in (found_on if several else [found_on])}
+            for direction in filter(None, (node.direction for node in self.circuit.nodes)):
+                self.found_on |= {*direction.positive, *direction.negative}
 
     def _check_settings(self) -> None:
         if not isinstance(self.statement, str):
@@ -81,15 +85,23 @@ class Hypothesis:
                 raise InputError(f"{name} is a whole number from {least}, not {value!r}.")
 
     def _clean_prompt(self, row: Any) -> str:
-        if isinstance(row, Integral) and 0 <= int(row) < len(rows := self.task.take(int(row) + 1).rows):
+        """What would match no row by mistake is refused: a mask, a file's name, or a table's column names."""
+        is_number = isinstance(row, Integral) and not isinstance(row, bool)
+        if is_number and 0 <= int(row) < len(rows := self.task.take(int(row) + 1).rows):
             row = rows[int(row)]
+        if isinstance(row, str | os.PathLike) and os.path.isfile(row):  # noqa: PTH113
+            raise InputError(f"found_on takes rows, and {row} is a file. Pass ht.Task.from_file({str(row)!r}).")
         prompt = row.get("clean") if isinstance(row, Mapping) else row
-        if not isinstance(prompt, str):
+        if not isinstance(prompt, str) or row == "clean":
             raise InputError(f"found_on holds rows, clean prompts or the task's row numbers, and {row!r:.60} is none.")
         return prompt
 
     def replace(self, **changes: Any) -> Hypothesis:
         """A copy with some settings changed."""
+        if fixed := changes.keys() & {"graph", "found_on"}:
+            raise InputError(f"{fixed.pop()} is read once, and cannot be replaced. Make a new Hypothesis.")
+        for name in changes:
+            choose("setting", name, [*vars(self), "architecture"])
         changed = copy.copy(self)
         vars(changed).update(changes)
         changed._check_settings()

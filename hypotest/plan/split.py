@@ -54,7 +54,10 @@ def split_rows(lab: Lab, hypothesis: Hypothesis, uses: set[str]) -> Split:
     spare = [row for row in fresh if hypothesis.task.generated and row >= _core(hypothesis)]
     shuffled = lab.random("split").permutation(fresh[: len(fresh) - len(spare)]).tolist()
     if not shuffled:
-        raise InputError("every row of the task is in found_on, so none is left to test on. Add fresh prompts.")
+        raise InputError(
+            "every row of the task is in found_on or among a direction's texts, so none is left to test on. Add fresh "
+            "prompts."
+        )
 
     calibration = min(CALIBRATION_ROWS, len(first) // 4)
     start = max(0, calibration - len(found))

@@ -10,7 +10,7 @@ from hypotest.verdict.trial import verdict_of
 
 
 def result_of(
-    plan: Plan, gap: schema.GapRecord, checks: list[schema.CheckRecord], family: int, device: str
+    plan: Plan, gap: schema.GapRecord, checks: list[schema.CheckRecord], tested: int, family: int, device: str
 ) -> schema.Result:
     hypothesis, model = plan.hypothesis, plan.lab.model
     verdict, reason = verdict_of(gap, checks)
@@ -34,7 +34,7 @@ def result_of(
             heads=model.architecture.heads,
             device=device,
         ),
-        task=_task(plan, max([len(gap.clean), *(check.prompts for check in checks)])),
+        task=_task(plan, tested),
         settings=schema.Settings(
             metric=plan.lab.metric.name,
             alpha=hypothesis.alpha,

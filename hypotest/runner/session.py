@@ -100,16 +100,19 @@ class Session:
     def _plan(self, name: str, hypothesis: Hypothesis) -> Plan:
         return make_plan(name, hypothesis, self.registry, self.device if self.ray is None else "cpu", self.memory)
 
-    def _trial(self, plan: Plan, executor: Executor, device: str) -> tuple[GapRecord, list[CheckRecord]]:
+    def _trial(self, plan: Plan, executor: Executor, device: str) -> tuple[GapRecord, list[CheckRecord], int]:
+        """The gap, the checks, and how many test prompts they took."""
         store = Store(home() / "store", plan, self.fresh, device) if self.save else None
         for note in store.unstored if store else ():
             self.progress.console.print(text(f"{plan.name}: {note}.", "yellow"), soft_wrap=True)
-        return Trial(Evidence(plan, store, executor, self.progress), self.thorough).run()
+        evidence = Evidence(plan, store, executor, self.progress)
+        gap, checks = Trial(evidence, self.thorough).run()
+        return gap, checks, evidence.prompts
 
     def _variation(self, name: str, kind: str, value: str, hypothesis: Hypothesis, trial: Callable) -> Variation:
         name = f"{name} ({kind} {value})"
         try:
-            gap, checks = trial(self._plan(name, hypothesis))
+            gap, checks, _ = trial(self._plan(name, hypothesis))
         except InputError as error:
             cause = str(error).removeprefix(f"{hypothesis.place}, {name}").lstrip(":, ")
             return Variation(kind=kind, value=value, verdict=None, reason=f"Not run: {cause}")
