@@ -9,12 +9,14 @@ from pathlib import Path
 
 import pytest
 
+from hypotest.plan.plan import BATCH
 from hypotest.record.files import read_record
 from hypotest.record.schema import CheckRecord, Curve, EdgeRecord, GapRecord, NodeRecord, Outcome, Record, Variation
 from hypotest.report.methods import methods_of
 from hypotest.report.page import notebook_html, page_html
 from hypotest.report.words import status_of
 from hypotest.verdict import controls
+from hypotest.verdict.contest import REMATCH_BATCHES
 
 FIXTURE = Path(__file__).parent / "data" / "record-format-1.json"
 HOSTILE = [
@@ -206,9 +208,19 @@ def test_the_methods_follow_the_record():
         methods = methods_of(result, {})
         assert (f"top {1 / controls.SMALLEST_POOL:.0%}" in methods) == exhaustive
         assert (f"at least {controls.NULL_SHARE:.0%}" in methods) != exhaustive
+    assert "the first 32 test prompts" in methods and "second and last time" not in methods
+    result.checks[1].facts["close controls"] = "2, placed by their distance on 256 prompts"
+    assert f"second and last time, on up to {REMATCH_BATCHES * BATCH} prompts" in methods_of(result, {})
     stopped = methods_of(saved("one_mover"), {})
     assert "Each control" not in stopped and "stopped once a check had failed" in stopped and "stopped" not in methods
     assert "MLPs are taken as given" in methods
+
+
+def test_the_terminal_gives_a_suggestion_once():
+    result = saved("one_mover")
+    for check in result.checks:
+        check.suggestions = ["Drop the padding."]
+    assert len(result.checks) > 1 and str(result).count("Drop the padding.") == 1
 
 
 def test_a_large_plan_lists_every_check_and_opens_the_failed_one():

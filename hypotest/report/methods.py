@@ -20,7 +20,8 @@ ENDINGS = {
 
 def methods_of(result: Result, versions: Mapping[str, str]) -> str:
     scope = result.scope.replace("Covers ", "The verdict covers ", 1)
-    return " ".join([*_setting(result, versions), *_plan(result), *_statistics(result), *_findings(result), scope])
+    procedure = *_setting(result, versions), *_plan(result), *_statistics(result), *_controls(result)
+    return " ".join([*procedure, *_findings(result), scope])
 
 
 def _setting(result: Result, versions: Mapping[str, str]) -> Iterator[str]:
@@ -97,16 +98,32 @@ def _statistics(result: Result) -> Iterator[str]:
         share = f"up to {math.ceil(round(100 * clipped, 6))}% of a check's prompts were" if clipped else "no prompt was"
         yield (
             "Thresholds were tested by a sequential betting test, valid at any stopping time, on the mean of the "
-            f"prompts' margins, each clipped to one calibration gap either way ({share} clipped). Intervals invert "
-            "that test, and each end is wrong with probability at most alpha."
+            f"prompts' margins, each clipped to one calibration gap either way ({share} clipped); a decision stood "
+            "only if the unclipped mean agreed. Intervals invert that test, and each end is wrong with probability at "
+            "most alpha."
         )
-    controls = [check.controls for check in planned if check.controls and check.controls.scores]
-    if controls:
-        yield "Each control was compared with the hypothesis on the same prompts, by a paired t-test."
+
+
+def _controls(result: Result) -> Iterator[str]:
+    contests = [check for check in result.checks if check.controls and check.controls.scores]
+    if contests:
+        yield (
+            f"Each control was compared with the hypothesis on the first {counted(contests[0].prompts, 'test prompt')}"
+            ", by a paired t-test; one that was too close to call counted against a pass, and not toward a failure."
+        )
+    if rematches := sum("close controls" in check.facts for check in contests):
+        yield (
+            f"In {counted(rematches, 'check')} only such close controls stood in the way of a pass, and they were "
+            "compared a second and last time, on up to 256 prompts."
+        )
+    controls = [check.controls for check in contests if check.controls]
     if any(not control.exhaustive for control in controls):
         yield "Random controls were drawn in a sequential test of the null that at least 10% of them do as well."
     if any(control.exhaustive for control in controls):
-        yield "Where the controls were few enough to list, the hypothesis had to rank in the top 5% of that pool."
+        yield (
+            "Where the controls were few enough to list, the hypothesis had to rank in the top 5% of that pool, and "
+            "failed if it and the controls that did as well made up a tenth of it."
+        )
 
 
 def _findings(result: Result) -> Iterator[str]:

@@ -78,7 +78,9 @@ def result_view(result: Result) -> RenderableType:
         body.append(text(f"Measured {result.settings.metric}: clean {clean:.3f}, corrupt {corrupt:.3f}."))
     if result.verdict == Verdict.INCONCLUSIVE and result.gap.outcome == Outcome.PASS:
         body += _other_reasons(result)
-    body += [note for check in result.checks for note in _notes(check)]
+    body += [_facts(check) for check in result.checks if check.facts]
+    for line in dict.fromkeys(line for check in result.checks for line in check.suggestions):
+        body.append(text(f"Suggestion, from calibration rows and untested: {line}", "cyan"))
     if result.variations:
         body.append(_variations(result))
     body += [text(f"Scope: {result.scope}", "dim"), *(text(error, "red") for error in result.errors)]
@@ -103,13 +105,9 @@ def _other_reasons(result: Result) -> list[Text]:
     return [text(f"Also open: {check.claim}, {check.subject}: {check.reason}.") for check in others[:LISTED_REASONS]]
 
 
-def _notes(check: CheckRecord) -> list[Text]:
-    name, notes = f"{check.claim}, {check.subject}", []
-    if facts := [f"{fact}: {value_of(value)}" for fact, value in check.facts.items()]:
-        notes.append(text(f"{name}: {'; '.join(facts)}.", "dim"))
-    return notes + [
-        text(f"Suggestion, from calibration rows and untested: {line}", "cyan") for line in check.suggestions
-    ]
+def _facts(check: CheckRecord) -> Text:
+    facts = "; ".join(f"{fact}: {value_of(value)}" for fact, value in check.facts.items())
+    return text(f"{check.claim}, {check.subject}: {facts}.", "dim")
 
 
 def _variations(result: Result) -> Table:
