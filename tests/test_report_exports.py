@@ -47,6 +47,8 @@ def test_only_what_is_asked_for_is_written(report, tmp_path):
         (["record.json", "--html", "out", "--csv", "out"], "the same file as --html"),
         (["record.json", "--html", "out", "--svg", "notes.txt"], "cannot write notes.txt"),
         (["record.json", "--html", "out", "--csv", "."], "not a file"),
+        (["other.json", "--html", "record.json"], "would overwrite record.json"),
+        (["record.json", "--csv", "notes.txt"], "would overwrite notes.txt"),
         (["missing.json"], "cannot read missing.json"),
         (["notes.txt"], "not a record"),
     ],

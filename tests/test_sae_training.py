@@ -119,7 +119,7 @@ def test_train_on_a_text_file(cli):
     ("line", "message"),
     [
         ("train resid1", "give one of --prompts"),
-        ("train resid1 --text words.txt --out model", "model exists already"),
+        ("train resid1 --text words.txt --out model", "model already exists"),
         ("train resid1 --text missing.txt", "cannot read missing.txt"),
         ("train resid1 --text words.txt --tokens 3", "fewer than one passage"),
         ("train resid1 --prompts pairs.jsonl --limit 3", "at least 5 prompts"),

@@ -14,7 +14,8 @@ import hypotest as ht
 import tiny
 from hypotest import instruments
 from hypotest.cli import main
-from hypotest.cli.sweep import _rows
+from hypotest.cli.options import rows_to_read
+from hypotest.cli.sweep import BUILT_IN_ROWS
 from hypotest.cli.sweep_kinds import KINDS
 from hypotest.plan.split import rows_wanted
 
@@ -124,7 +125,7 @@ def test_a_fitted_lens_is_read_back_for_its_own_model_alone(sweep):
 def test_a_built_in_task_is_read_on_rows_that_a_verdict_does_not_test(make):
     hypothesis = ht.Hypothesis("It matters.", task=make(), graph=nx.DiGraph([("m0", "logits")]))
     tested = {(row["clean"], row["corrupt"]) for row in make().take(rows_wanted(hypothesis, set()))}
-    read = {(row["clean"], row["corrupt"]) for row in _rows(make(), "heads", None)}
+    read = {(row["clean"], row["corrupt"]) for row in rows_to_read(make(), None, BUILT_IN_ROWS)}
     assert len(read) == 32
     assert read.isdisjoint(tested)
 

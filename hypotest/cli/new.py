@@ -65,9 +65,10 @@ def _filled(template: str, **fields: str) -> str:
 
 
 def _write(target: Path, files: dict[Path, str]) -> None:
+    from hypotest.record.files import check_new
+
+    check_new(target)
     try:
-        if target.exists() or target.is_symlink():
-            raise InputError(f"{target} already exists. Choose another name, or move it away.")
         for path, source in files.items():
             path.parent.mkdir(parents=True, exist_ok=True)
             with path.open("x", encoding="utf-8") as file:

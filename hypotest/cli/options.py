@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 GPT2 = "openai-community/gpt2"
 TASKS = ("ioi", "induction", "greater-than")
+ENDINGS = {"--html": (".html", ".htm"), "--csv": (".csv",), "--markdown": (".md", ".markdown"), "--latex": (".tex",)}
+SKIPPED_ROWS = 2048  # a verdict tests a built-in task's first rows, so readings are taken on later ones
 
 Model = Annotated[str | None, Option(metavar="NAME", help="A hub name or a folder.")]
 Device = Annotated[str | None, Option(metavar="NAME", help="cpu, cuda, cuda:1 or mps. Default: CUDA if there is one.")]
@@ -34,6 +36,10 @@ TaskName = Annotated[str | None, Option("--task", metavar="NAME", help=f"A built
 Join = Annotated[str, Option(metavar="TEXT", show_default=False, help='For --prompts: "" if answers continue a word.')]
 Bos = Annotated[bool, Option("--bos/--no-bos", help="For --prompts and --task: start each prompt with a BOS token.")]
 MetricName = Annotated[str | None, Option("--metric", metavar="NAME", help="For --prompts and --task: the metric.")]
+
+
+def count(help: str, least: int = 1) -> Any:
+    return Option(min=least, metavar="N", help=help)
 
 
 class ExitCode(IntEnum):
@@ -114,3 +120,11 @@ def task_of(
     made = getattr(tasks, name.replace("-", "_"))(bos=bos)
     made.metric = metric or made.metric
     return made
+
+
+def rows_to_read(task: Task, limit: int | None, default: int) -> Task:
+    """A file's first rows, by default all; or `default` of a generator's, from beyond those that a verdict tests."""
+    if not task.generated:
+        return task.take(limit or len(task))
+    supply = task.take(SKIPPED_ROWS + (limit or default))
+    return supply.select(range(SKIPPED_ROWS, len(supply)))

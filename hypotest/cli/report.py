@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from hypotest.cli.options import ENDINGS
 from hypotest.errors import InputError
 
 Source = Annotated[Path | None, Argument(metavar="RECORD", help="A saved record. Default: the latest run's.")]
@@ -19,7 +20,7 @@ def report(
     latex: Annotated[Path | None, Option(metavar="FILE", help="Write the checks and methods as LaTeX.")] = None,
 ) -> None:
     """Make a page, figures or tables from a saved record. With no option, write the page in .hypotest/reports."""
-    from hypotest.record.files import check_writable, home, read_record, write_atomically
+    from hypotest.record.files import check_replaceable, check_writable, home, read_record, write_atomically
     from hypotest.report import tables
     from hypotest.report.figures import figures_of
     from hypotest.report.page import page_html
@@ -29,13 +30,17 @@ def report(
     source = source or _latest(home() / "records")
     if not any((html, svg, csv, markdown, latex)):
         html = home() / "reports" / f"{source.stem}.html"
-    _check_distinct(source, {"--html": html, "--svg": svg, "--csv": csv, "--markdown": markdown, "--latex": latex})
+    outputs = {"--html": html, "--svg": svg, "--csv": csv, "--markdown": markdown, "--latex": latex}
+    _check_distinct(source, outputs)
+    for option, endings in ENDINGS.items():
+        if named := outputs[option]:
+            check_replaceable(named, *endings)
     record, screen = read_record(source), console()
     screen.print(text(f"Read {source}", "dim"), soft_wrap=True)
     views = (html, page_html), (csv, tables.csv_table), (markdown, tables.markdown_table), (latex, tables.latex_table)
     files = {path: view(record) for path, view in views if path}
     figures = {svg / name: figure for name, figure in figures_of(record).items()} if svg else {}
-    for path in files | figures:
+    for path in figures:
         check_writable(path)
     for path, content in (files | figures).items():
         write_atomically(path, content)

@@ -11,7 +11,6 @@ from typer import Option
 
 from hypotest.cli import options, targets
 from hypotest.cli.options import ExitCode
-from hypotest.errors import InputError
 
 Html = Annotated[Path | None, Option(metavar="FILE", help="Write the report as one HTML page.")]
 Ray = Annotated[str | None, Option(metavar="ADDRESS", help="Spread the work over Ray: local, auto or HOST:PORT.")]
@@ -43,11 +42,11 @@ def run(
     metric: options.MetricName = None,
 ) -> ExitCode:
     """Try to falsify hypotheses. Run it again after an interruption, and it resumes."""
-    from hypotest.record.files import record_of
+    from hypotest.record.files import check_replaceable, record_of
     from hypotest.report.terminal import console, result_view, summary, text
 
     if html:
-        _check_page(html)
+        check_replaceable(html, *options.ENDINGS["--html"])
     screen = console(stderr=as_json)
     screen.file = sys.stderr if as_json else sys.stdout
     with _quiet_descriptor() if as_json else nullcontext(), options.quiet_stdout():
@@ -78,15 +77,6 @@ def run(
     if any(result.errors for result in session.results):
         return ExitCode.INTERNAL_ERROR
     return ExitCode.OK if all(result.as_expected for result in session.results) else ExitCode.UNEXPECTED
-
-
-def _check_page(path: Path) -> None:
-    """`--html a.py b.py` is a forgotten file name, and must not cost the user a.py."""
-    from hypotest.record.files import check_writable
-
-    check_writable(path)
-    if path.exists() and path.suffix.lower() not in (".html", ".htm"):
-        raise InputError(f"--html would overwrite {path}, which is not an HTML file. Name one, such as report.html.")
 
 
 @contextmanager

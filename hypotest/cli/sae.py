@@ -11,22 +11,17 @@ import typer
 from typer import Argument, Option
 
 from hypotest.cli import options
-from hypotest.cli.sweep import SKIPPED_ROWS
+from hypotest.cli.options import count
 from hypotest.errors import InputError
 
 if TYPE_CHECKING:
     from hypotest.sae import Example
-    from hypotest.tasks.task import Task
 
 app = typer.Typer(help="Train a small sparse autoencoder, or list an SAE's features for a task.", rich_markup_mode=None)
 
 TRAINING_ROWS, FEATURE_ROWS = 512, 64
 BEFORE, AFTER = 64, 16  # characters shown around an example's token
 SiteName = Annotated[str, Argument(metavar="SITE", help="resid8, m8 or a8, with an optional position such as @END.")]
-
-
-def _count(help: str, least: int = 1) -> Any:
-    return Option(min=least, metavar="N", help=help)
 
 
 @app.command()
@@ -40,12 +35,12 @@ def train(
     sparsity: Annotated[
         list[str] | None, Option(metavar="A,B", help="k for topk (default 32), else the penalty's weight (default 1).")
     ] = None,
-    features: Annotated[int, _count("How many features the SAE has.")] = 1024,
-    steps: Annotated[int, _count("Training steps, of 256 tokens each.")] = 400,
-    limit: Annotated[int | None, _count("Rows to use. Default: all of a file, or 512.")] = None,
-    tokens: Annotated[int, _count("For --text: how many of its tokens to use.")] = 16384,
+    features: Annotated[int, count("How many features the SAE has.")] = 1024,
+    steps: Annotated[int, count("Training steps, of 256 tokens each.")] = 400,
+    limit: Annotated[int | None, count("Rows to use. Default: all of a file, or 512.")] = None,
+    tokens: Annotated[int, count("For --text: how many of its tokens to use.")] = 16384,
     out: Annotated[Path | None, Option(metavar="FOLDER", help="Also copy the result to this new folder.")] = None,
-    seed: Annotated[int, _count("The seed for the first weights and the batches.", 0)] = 0,
+    seed: Annotated[int, count("The seed for the first weights and the batches.", 0)] = 0,
     as_json: options.Json = False,
     model: options.Model = options.GPT2,
     device: options.Device = None,
@@ -55,10 +50,12 @@ def train(
     bos: options.Bos = True,
 ) -> None:
     """Train a small SAE for each sparsity, and show fidelity against L0 on held-out rows."""
+    from hypotest.record.files import check_new
+
     if [prompts, task, text].count(None) != 2:
         raise InputError("give one of --prompts FILE, --task NAME and --text FILE.")
-    if out is not None and out.exists():
-        raise InputError(f"{out} exists already. Give --out a new folder.")
+    if out is not None:
+        check_new(out)
     try:
         levels: list[float | None] = [float(part) for entry in sparsity or () for part in entry.split(",")]
     except ValueError:
@@ -69,8 +66,7 @@ def train(
     with options.quiet_stdout():
         settings: dict[str, Any] = {"device": device, "memory": memory, "plugins": plugins or ()}
         if text is None:
-            given = options.task_of(prompts, task, join, bos)
-            rows = _rows(given, limit or (TRAINING_ROWS if given.generated else len(given)))
+            rows = options.rows_to_read(options.task_of(prompts, task, join, bos), limit, TRAINING_ROWS)
             lab = ht.Lab(model, rows, metric="log_probability", **settings)
         else:
             lab = ht.sae.text_lab(model, text, tokens, bos, **settings)
@@ -94,9 +90,9 @@ def features(
     sae_id: Annotated[str | None, Option("--id", metavar="ID", help="Which SAE of the release.")] = None,
     prompts: options.Prompts = None,
     task: options.TaskName = None,
-    limit: Annotated[int | None, _count("Rows to use. Default: 64, and at most half of a file.")] = None,
-    top: Annotated[int, _count("How many features to show.")] = 10,
-    examples: Annotated[int, _count("How many examples of each.", 0)] = 2,
+    limit: Annotated[int | None, count("Rows to use. Default: 64, and at most half of a file.")] = None,
+    top: Annotated[int, count("How many features to show.")] = 10,
+    examples: Annotated[int, count("How many examples of each.", 0)] = 2,
     as_json: options.Json = False,
     model: options.Model = options.GPT2,
     device: options.Device = None,
@@ -108,7 +104,7 @@ def features(
 ) -> None:
     """List the features whose removal moves the task's metric most. A listing suggests, and is never a verdict."""
     given = options.task_of(prompts, task, join, bos, metric)
-    rows = _rows(given, limit or min(FEATURE_ROWS, -(-len(given) // 2)))
+    rows = options.rows_to_read(given, limit or min(FEATURE_ROWS, -(-len(given) // 2)), FEATURE_ROWS)
 
     import hypotest as ht
 
@@ -136,14 +132,6 @@ def _excerpt(example: Example) -> str:
     before = "..." * (len(example.before) > BEFORE) + example.before[-BEFORE:]
     after = example.after[:AFTER] + "..." * (len(example.after) > AFTER)
     return f"{example.activation:.1f}  {before}[{example.token}]{after}".replace("\n", "\\n")
-
-
-def _rows(task: Task, count: int) -> Task:
-    """A file's first rows, or a generator's from beyond those that a verdict tests."""
-    if not task.generated:
-        return task.take(count)
-    supply = task.take(SKIPPED_ROWS + count)
-    return supply.select(range(SKIPPED_ROWS, len(supply)))
 
 
 def _copied(folder: Path, target: Path) -> Path:

@@ -3,27 +3,20 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from hypotest.cli import options
+from hypotest.cli.options import count
 from hypotest.cli.sweep_kinds import KINDS, LISTING, instrument_of
 from hypotest.errors import InputError, choose
 
-if TYPE_CHECKING:
-    from hypotest.tasks.task import Task
-
 BUILT_IN_ROWS, PROBE_ROWS = 32, 128
-SKIPPED_ROWS = 2048  # a verdict tests a built-in task's first rows, so readings are taken on later ones
 
 
 def _text(metavar: str, help: str) -> Any:
     return Option(metavar=metavar, help=help)
-
-
-def _count(least: int, help: str) -> Any:
-    return Option(min=least, metavar="N", help=help)
 
 
 def _listed(entries: list[str] | None) -> list[str] | None:
@@ -35,7 +28,7 @@ def sweep(
     prompts: options.Prompts = None,
     task: options.TaskName = None,
     sentence: Annotated[str | None, _text("TEXT", "lens-tokens, pattern, qk, ov: read this, not a task.")] = None,
-    limit: Annotated[int | None, _count(1, "Rows to use. Default: all of a file, or 32 (probes: 128).")] = None,
+    limit: Annotated[int | None, count("Rows to use. Default: all of a file, or 32 (probes: 128).")] = None,
     at: Annotated[str | None, _text("POSITION", "heads, mlps, paths, nodes: default all. probes: END.")] = None,
     positions: Annotated[list[str] | None, _text("A,B", "positions, stream, nodes: the positions.")] = None,
     by_position: Annotated[bool, Option("--by-position", help="nodes: one estimate for each position.")] = False,
@@ -44,22 +37,22 @@ def sweep(
     receivers: Annotated[list[str] | None, _text("A,B", "paths: sites such as a9.h9@END. Default: logits.")] = None,
     into: Annotated[str | None, _text("PORTS", "paths: default qkv. composition: q, k (default) or v.")] = None,
     through_mlps: Annotated[bool | None, Option(help="paths: let MLPs carry the change. Default: yes.")] = None,
-    steps: Annotated[int | None, _count(0, "nodes, edges: integrated gradients. fit-lens: default 100.")] = None,
-    verify: Annotated[int | None, _count(0, "nodes, edges: how many to patch exactly. Default: 15.")] = None,
+    steps: Annotated[int | None, count("nodes, edges: integrated gradients. fit-lens: default 100.", 0)] = None,
+    verify: Annotated[int | None, count("nodes, edges: how many to patch exactly. Default: 15.", 0)] = None,
     on: Annotated[str | None, _text("COLUMN", "logits, lenses, pattern, attention: clean or corrupt.")] = None,
     lens: Annotated[str | None, _text("FOLDER", "A tuned lens, in the tuned-lens library's format.")] = None,
     text: Annotated[str | None, _text("FILE", "fit-lens: the text to fit on.")] = None,
     label: Annotated[str | None, _text("COLUMN", "probes: what to predict. Default: clean or corrupt.")] = None,
     head: Annotated[str | None, _text("SITE", "pattern, qk, ov, composition: a head such as a9.h9.")] = None,
-    row: Annotated[int | None, _count(0, "lens-tokens, pattern: the task's row, from 0.")] = None,
+    row: Annotated[int | None, count("lens-tokens, pattern: the task's row, from 0.", 0)] = None,
     query: Annotated[str | None, _text("POSITION", "attention: where from. Default: END.")] = None,
     key: Annotated[str | None, _text("POSITION", "attention: where to.")] = None,
-    sequences: Annotated[int | None, _count(1, "Head scores: how many random sequences. Default: 8.")] = None,
-    length: Annotated[int | None, _count(2, "Head scores: tokens before the repeat. Default: 24.")] = None,
-    top: Annotated[int, _count(1, "How many of a ranking to show.")] = 15,
+    sequences: Annotated[int | None, count("Head scores: how many random sequences. Default: 8.")] = None,
+    length: Annotated[int | None, count("Head scores: tokens before the repeat. Default: 24.", 2)] = None,
+    top: Annotated[int, count("How many of a ranking to show.")] = 15,
     picture: Annotated[Path | None, _text("FILE", "An .svg or .png. Default: a new SVG in .hypotest/sweeps.")] = None,
     as_json: options.Json = False,
-    seed: Annotated[int, _count(0, "The seed for random tokens, folds, shuffles and fitting.")] = 0,
+    seed: Annotated[int, count("The seed for random tokens, folds, shuffles and fitting.", 0)] = 0,
     model: options.Model = options.GPT2,
     device: options.Device = None,
     memory: options.Memory = None,
@@ -77,19 +70,21 @@ def sweep(
         **{"row": row, "query": query, "key": key, "sequences": sequences, "length": length},
     }
     texts = _texts(kind, sentence, has_task=prompts is not None or task is not None)
-    rows = None if texts else _rows(options.task_of(prompts, task, join, bos, metric), kind, limit)
+    default = PROBE_ROWS if kind == "probes" else BUILT_IN_ROWS
+    rows = None if texts else options.rows_to_read(options.task_of(prompts, task, join, bos, metric), limit, default)
     options.import_libraries()
 
     from hypotest.instruments import show_progress
     from hypotest.instruments.picture import format_of
     from hypotest.lab.lab import Lab
-    from hypotest.record.files import home, new_record_path
+    from hypotest.record.files import check_writable, home, new_record_path
     from hypotest.report import terminal
     from hypotest.tasks.task import Task
 
     given = {name: value for name, value in offered.items() if value is not None}
     instrument, arguments = instrument_of(kind, given, offered)
     format_of(picture := picture or home() / "sweeps" / f"{new_record_path().stem}-{kind}.svg")
+    check_writable(picture)
     with options.quiet_stdout():
         settings: dict[str, Any] = {"device": device, "memory": memory, "seed": seed, "plugins": plugins or ()}
         if rows is None:
@@ -118,13 +113,6 @@ def _texts(kind: str, sentence: str | None, has_task: bool) -> list[str]:
     if reads == "prompt" and has_task == (sentence is not None):
         raise InputError(f"sweep {kind} takes one of --sentence TEXT, --prompts FILE and --task NAME.")
     return ["."] if reads == "model" else [] if sentence is None else [sentence]
-
-
-def _rows(task: Task, kind: str, limit: int | None) -> Task:
-    if not task.generated:
-        return task.take(limit or len(task))
-    supply = task.take(SKIPPED_ROWS + (limit or (PROBE_ROWS if kind == "probes" else BUILT_IN_ROWS)))
-    return supply.select(range(SKIPPED_ROWS, len(supply)))
 
 
 sweep.__doc__ = f"{sweep.__doc__}\n\n{LISTING}"

@@ -45,9 +45,23 @@ def check_writable(path: Path) -> None:
     try:
         if path.exists() and not path.is_file():
             raise InputError(f"cannot write {path}: it is not a file.")
-        tempfile.TemporaryFile(dir=next(folder for folder in path.absolute().parents if folder.exists())).close()
+        tempfile.TemporaryFile(dir=next(filter(os.path.lexists, path.absolute().parents))).close()
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}.") from error
+
+
+def check_new(path: Path) -> None:
+    """For a file or folder that must replace nothing."""
+    if os.path.lexists(path):
+        raise InputError(f"{path} already exists. Choose another name, or move it away.")
+    check_writable(path)
+
+
+def check_replaceable(path: Path, *endings: str) -> None:
+    """For a file that may replace one of its own kind. `--html a.py b.py` is a forgotten name, and must spare a.py."""
+    check_writable(path)
+    if path.exists() and path.suffix.lower() not in endings:
+        raise InputError(f"this would overwrite {path}, which is not a {endings[0]} file. Choose another name.")
 
 
 @cache
