@@ -12,6 +12,7 @@ from pydantic_core import to_jsonable_python
 from hypotest.errors import InputError, choose
 from hypotest.hypothesis.circuit import Edge, Node
 from hypotest.record.schema import Curve
+from hypotest.verdict.controls import SMALLEST_POOL
 
 if TYPE_CHECKING:
     from hypotest.hypothesis.hypothesis import Hypothesis
@@ -46,6 +47,9 @@ class Controls:
     `draw(lab, rng)` gives one at random. `pool(lab)` may give all of them but the candidate, where they are few.
     `missing` says why there can be none: the plan then leaves this control out, and the verdict's scope says so.
     """
+
+    SMALLEST_POOL: ClassVar[int] = SMALLEST_POOL  # with the candidate; a smaller one can decide nothing
+    LARGEST_POOL: ClassVar[int] = 78  # a larger one is sampled, which then costs less
 
     name: str
     draw: Callable[[Lab, np.random.Generator], Any]

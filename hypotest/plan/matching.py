@@ -12,10 +12,8 @@ from hypotest.hypothesis.architecture import Architecture
 from hypotest.hypothesis.circuit import Circuit
 from hypotest.hypothesis.sites import Site
 from hypotest.plan.checks import Controls
-from hypotest.verdict.controls import SMALLEST_POOL
 
 BAND = 4  # layers that are pooled where one layer offers too few controls
-LARGEST_POOL = 78  # a larger one is sampled, which then costs less
 LARGEST_LISTING = 2000
 
 
@@ -23,18 +21,18 @@ def matched_controls(circuit: Circuit, architecture: Architecture) -> Controls:
     """Controls may overlap the candidate: leaving its components out would flatter a random guess."""
     for layers, name in ((1, "layer-matched components"), (BAND, f"components matched within {BAND} layers")):
         matching = _Matching(circuit, architecture, layers)
-        if matching.count > (LARGEST_LISTING if matching.rewires else LARGEST_POOL):
+        if matching.count > (LARGEST_LISTING if matching.rewires else Controls.LARGEST_POOL):
             missing = None if matching.drawable() else "too few matched choices keep every edge going forward"
             return Controls(name, lambda _, rng, matching=matching: matching.draw(rng), missing=missing)  # type: ignore[misc]
-        if len(pool := matching.listed()) >= SMALLEST_POOL:
+        if len(pool := matching.listed()) >= Controls.SMALLEST_POOL:
             break
     own = [set(node.sites) for node in circuit.nodes]
     others = [other for other in pool if [set(node.sites) for node in other.nodes] != own]
     return Controls(
         name,
         lambda _, rng: pool[rng.integers(len(pool))],
-        (lambda _: others) if len(pool) <= LARGEST_POOL else None,
-        f"there are only {len(others)} other matched choices" if len(pool) < SMALLEST_POOL else None,
+        (lambda _: others) if len(pool) <= Controls.LARGEST_POOL else None,
+        f"there are only {len(others)} other matched choices" if len(pool) < Controls.SMALLEST_POOL else None,
     )
 
 
@@ -90,7 +88,7 @@ class _Matching:
         for _ in range(LARGEST_LISTING):
             if circuit := self._attempt(rng):
                 found.add(tuple(frozenset(node.sites) for node in circuit.nodes))
-            if len(found) > LARGEST_POOL:
+            if len(found) > Controls.LARGEST_POOL:
                 return True
         return False
 

@@ -15,8 +15,6 @@ import hypotest as ht
 if TYPE_CHECKING:
     from torch import Tensor
 
-FEWEST_LABELLINGS, MOST_LISTED = 20, 78
-
 
 @dataclass(frozen=True)
 class Directions:
@@ -41,7 +39,7 @@ class Directions:
         if self.direction.vector is not None:
             return [random]
         positive, negative = len(self.direction.positive), len(self.direction.negative)
-        few = positive and comb(positive + negative, positive) < FEWEST_LABELLINGS
+        few = positive and comb(positive + negative, positive) < ht.Controls.SMALLEST_POOL
         missing = "its texts are too few to shuffle, and only random directions stand against it" if few else None
         return [ht.Controls("shuffled labels", self._shuffled, self._every_shuffle, missing), random]
 
@@ -84,7 +82,7 @@ class Directions:
     def _every_shuffle(self, lab: ht.Lab) -> list[np.ndarray] | None:
         """Each listing starts with the true labels, which are left out."""
         count, positive = len(self._examples(lab)[1]), len(self.direction.positive)
-        if (comb(count, positive) if positive else 2 ** (count // 2)) > MOST_LISTED:
+        if (comb(count, positive) if positive else 2 ** (count // 2)) > ht.Controls.LARGEST_POOL:
             return None
         if positive:
             listed = [np.isin(np.arange(count), chosen) for chosen in combinations(range(count), positive)]
