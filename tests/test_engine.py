@@ -45,16 +45,12 @@ def random_edits(rng):
     return edits
 
 
-def oracle(family, lab):
-    return Plain(tiny.model(family), tiny.TOKENIZER, lab.task)
-
-
 @families
 @pytest.mark.parametrize("seed", range(4))
 def test_random_mixes_of_edits_equal_a_plain_pass(family, seed):
     rng = random.Random(seed)
     lab = tiny.lab(family, rows=5, seed=seed, memory=[None, 2e-4][seed // 2])
-    runs, on, plain = [random_edits(rng) for _ in range(20)], ["clean", "corrupt"][seed % 2], oracle(family, lab)
+    runs, on, plain = [random_edits(rng) for _ in range(20)], ["clean", "corrupt"][seed % 2], tiny.oracle(family, lab)
     for edits, values in zip(runs, lab.run_many(runs, on=on), strict=True):
         np.testing.assert_allclose(values, plain.run(edits, on), atol=2e-4, err_msg=str(edits))
 
@@ -77,7 +73,7 @@ def test_random_edge_circuits_equal_a_plain_pass(family, source):
                 graph.add_edge(sender, receiver, into=rng.choice(["q", "kv", "qkv"]) if receiver[0] == "a" else "qkv")
         edits.append(ht.Isolate(graph, source=source, level="edges"))
     for edit, values in zip(edits, lab.run_many(edits), strict=True):
-        np.testing.assert_allclose(values, oracle(family, lab).run([edit]), atol=2e-4)
+        np.testing.assert_allclose(values, tiny.oracle(family, lab).run([edit]), atol=2e-4)
 
 
 @families
@@ -99,7 +95,7 @@ def test_given_mlps_count_as_on_each_edge_that_passes_them(family):
 def test_whole_answers_are_scored(family):
     lab = tiny.lab(family, rows=8, long_answers=True)
     plain, edits = (
-        oracle(family, lab),
+        tiny.oracle(family, lab),
         [ht.Patch("a1.h2@B"), ht.Add("resid2@END", torch.ones(tiny.WIDTH).cumsum(0) / 9)],
     )
     answers, foils = (
@@ -117,7 +113,7 @@ def test_whole_answers_are_scored(family):
 @families
 def test_reads_and_gradients_equal_a_plain_pass(family):
     lab = tiny.lab(family, memory=2e-4)
-    plain, edit = oracle(family, lab), ht.Patch("a0.h1")
+    plain, edit = tiny.oracle(family, lab), ht.Patch("a0.h1")
     sites = [ht.Site("head", 1, 2, "B"), ht.Site("mlp", 1, at="END"), ht.Site("resid", 2), ht.Site("attention", 1)]
     reads, gradients = lab.read(sites, edits=edit), lab.gradients(sites, edits=edit)
     for index, row in enumerate(lab.task):
@@ -136,7 +132,7 @@ def test_reads_and_gradients_equal_a_plain_pass(family):
 
 def test_negative_kl_is_taken_from_the_clean_run():
     lab = tiny.lab(metric="negative_kl")
-    plain = oracle("gpt2", lab)
+    plain = tiny.oracle("gpt2", lab)
     clean, corrupt = (
         torch.stack([plain.forward(plain.prompt(row, on))[0][-1] for row in lab.task]) for on in ("clean", "corrupt")
     )

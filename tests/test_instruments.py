@@ -9,19 +9,14 @@ import hypotest as ht
 import tiny
 from hypotest import instruments
 from hypotest.instruments.effects import mean_interval, ratio_interval
-from plain import Plain
 
 families = pytest.mark.parametrize("family", tiny.FAMILIES)
-
-
-def oracle(family, lab):
-    return Plain(tiny.model(family), tiny.TOKENIZER, lab.task)
 
 
 @families
 def test_sweeps_are_ratios_of_means_of_plain_patches(family):
     lab = tiny.lab(family, rows=3, memory=2e-4)
-    plain = oracle(family, lab)
+    plain = tiny.oracle(family, lab)
     clean, corrupt = plain.run().mean(), plain.run(on="corrupt").mean()
     for readout, name in [
         (instruments.patch_heads(lab, "A+1"), "a1.h2@A+1"),
@@ -108,7 +103,7 @@ def test_bad_input_names_its_cause(instrument, options, message):
 def test_direct_attributions_sum_to_the_logit_difference(family):
     lab = tiny.lab(family, memory=2e-4)
     readout = instruments.attribute_logits(lab, on="corrupt")
-    assert readout.values.sum() == pytest.approx(float(oracle(family, lab).run(on="corrupt").mean()), abs=1e-4)
+    assert readout.values.sum() == pytest.approx(float(tiny.oracle(family, lab).run(on="corrupt").mean()), abs=1e-4)
     assert (abs(readout["biases"]) < 1e-6) == (family == "llama")
 
 
@@ -130,7 +125,7 @@ def test_a_first_layer_head_writes_its_ov_circuit(family):
     lab = ht.Lab(
         tiny.model(family), ht.Task.from_texts(["w1", "w2"], bos=False), tokenizer=tiny.TOKENIZER, metric="negative_kl"
     )
-    plain, model = oracle(family, lab), tiny.model(family)
+    plain, model = tiny.oracle(family, lab), tiny.model(family)
     one, two = (plain.output(plain.forward(plain.ids(w))[1], ht.Site("head", 0, 3))[0].float() for w in ("w1", "w2"))
     norm = model.gpt_neox.final_layer_norm if family == "gpt_neox" else model.model.norm
     written = one - two - (one - two).mean() * (family == "gpt_neox")

@@ -7,14 +7,13 @@ import pytest
 
 import hypotest as ht
 import tiny
-from plain import Plain
 
 families = pytest.mark.parametrize("family", tiny.FAMILIES)
 STEP = 4e-3  # Llama normalises in fp32 whatever its weights, so a smaller step is lost in rounding
 
 
 def oracle(family, lab):
-    plain = Plain(tiny.model(family), tiny.TOKENIZER, lab.task)
+    plain = tiny.oracle(family, lab)
     return plain, float((plain.run() - plain.run(on="corrupt")).mean())
 
 

@@ -11,7 +11,7 @@ import torch
 import hypotest as ht
 import tiny
 from hypotest import instruments
-from plain import MODULES, Plain
+from plain import MODULES
 
 families = pytest.mark.parametrize("family", tiny.FAMILIES)
 
@@ -32,7 +32,7 @@ def translators(tmp_path):
 @torch.no_grad()
 def test_lenses_decode_the_stream_entering_each_block(family, translators, tmp_path):
     lab = tiny.lab(family, memory=2e-4)
-    plain, expected = Plain(tiny.model(family), tiny.TOKENIZER, lab.task), []
+    plain, expected = tiny.oracle(family, lab), []
     for row in lab.task:
         final, seen = plain.forward(plain.prompt(row, "clean"))
         stream = seen["resid", 1][-1]

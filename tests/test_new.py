@@ -7,10 +7,7 @@ import pytest
 
 from test_plugins_tutorial import cli, install, verdicts
 
-
-@pytest.fixture(autouse=True)
-def in_an_empty_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("empty_folder")
 
 
 def contents():

@@ -13,7 +13,6 @@ import hypotest as ht
 import tiny
 from hypotest.models.source import ModelSource
 from hypotest.runner.session import Session
-from plain import Plain
 
 sae_lens = pytest.importorskip("sae_lens")
 pytestmark = pytest.mark.filterwarnings("ignore:Setting use_error_term")
@@ -43,7 +42,7 @@ def clamped_by_sae_lens(sae, features, value, values):
 
 
 def plain_scores(family, lab, site, function):
-    plain, scores = Plain(tiny.model(family), tiny.TOKENIZER, lab.task), []
+    plain, scores = tiny.oracle(family, lab), []
     for row in lab.task:
         where = plain.where(row, site.at)[site.at is None :]
 
@@ -134,7 +133,7 @@ def test_centring_is_found_from_the_reconstruction(centred, site, tmp_path):
 
 def test_fidelity_matches_plain_hooks():
     lab, sae, site = tiny.lab(rows=8), random_sae("topk"), ht.Site("resid", 1)
-    plain = Plain(tiny.model(), tiny.TOKENIZER, lab.task)
+    plain = tiny.oracle("gpt2", lab)
 
     def loss(function):
         def hook(values, seen):

@@ -12,7 +12,6 @@ import hypotest as ht
 import tiny
 from hypotest_plugins.causal_scrubbing import Scrubber
 from hypotest_plugins.donors import Donors
-from plain import Plain
 
 
 def task(rows=40, **options):
@@ -69,7 +68,7 @@ def test_values_equal_a_plain_recursion(seed):
     family = tiny.FAMILIES[seed % 3]
     circuit = hypothesis(random_graph(random.Random(seed))).circuit
     lab = ht.Lab(tiny.model(family), task(), tokenizer=tiny.TOKENIZER).select([3, 4])
-    scrubber, plain = Scrubber(circuit), Plain(tiny.model(family), tiny.TOKENIZER, lab.task)
+    scrubber, plain = Scrubber(circuit), tiny.oracle(family, lab)
     draws = scrubber.donors(lab).draws
     for number, other, found, permuted in zip(
         lab.rows, draws["logits"].random, scrubber.recovered(lab, [circuit])[0], scrubber.permuted(lab), strict=True

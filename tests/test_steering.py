@@ -9,7 +9,6 @@ import hypotest as ht
 import tiny
 from hypotest_plugins.directions import Directions
 from hypotest_plugins.steering import Doser
-from plain import Plain
 
 SITE = ht.Site("resid", 2, at="END")
 TEXTS = {"positive": ["w1 w2", "w3 w1 w4", "w1 w5"], "negative": ["w6 w7 w8", "w9 w7", "w7 w2 w2 w2"]}
@@ -29,7 +28,7 @@ def hypothesis(site="resid2@END", **attributes):
 @pytest.mark.parametrize("family", tiny.FAMILIES)
 def test_half_spread_equals_plain_hooks_with_a_direction_from_calibration_rows(family):
     lab = split_lab(family)
-    plain = Plain(tiny.model(family), tiny.TOKENIZER, lab.task)
+    plain = tiny.oracle(family, lab)
     differences = [
         plain.source(r, "clean")["resid", 2] - plain.source(r, "corrupt")["resid", 2] for r in plain.rows[:8]
     ]
@@ -43,7 +42,7 @@ def test_half_spread_equals_plain_hooks_with_a_direction_from_calibration_rows(f
 @pytest.mark.parametrize("at", ["A", None])
 def test_texts_are_read_at_their_last_token_or_averaged_without_the_first(at):
     lab = split_lab()
-    plain = Plain(tiny.model(), tiny.TOKENIZER, lab.task)
+    plain = tiny.oracle("gpt2", lab)
 
     def mean(texts):
         streams = [plain.source({"clean": text}, "clean")["resid", 2] for text in texts]

@@ -1,9 +1,10 @@
-"""The tiny models of hypotest.testing, each built once, and a lab on them."""
+"""The tiny models of hypotest.testing, each built once, with a lab and a plain oracle on them."""
 
 from functools import cache
 
 import hypotest as ht
 from hypotest.testing import tiny
+from plain import Plain
 
 WORDS, FAMILIES = tiny.WORDS, tuple(tiny.FAMILIES)
 LAYERS, HEADS, WIDTH = tiny.LAYERS, tiny.HEADS, tiny.WIDTH
@@ -13,3 +14,7 @@ TOKENIZER = word_tokenizer(WORDS)
 
 def lab(family="gpt2", rows=6, seed=0, long_answers=False, **options):
     return ht.Lab(model(family), task(rows, seed, long_answers), tokenizer=TOKENIZER, **options)
+
+
+def oracle(family, lab):
+    return Plain(model(family), TOKENIZER, lab.task)
