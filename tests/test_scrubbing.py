@@ -123,3 +123,11 @@ def test_too_many_paths_are_refused_before_any_run():
     graph = nx.DiGraph((a, b) for early, late in combinations(layers, 2) for a in early for b in late)
     with pytest.raises(ht.InputError, match="4,393 paths"):
         ht.run(ht.Hypothesis("Dense.", task=ht.tasks.ioi(), graph=graph, claims="scrubbed"), save=False)
+
+
+@pytest.mark.parametrize("claim", ["scrubbed", "edges_sufficient"])
+def test_the_whole_model_is_vacuous(claim):
+    graph = nx.DiGraph(list(combinations(["input", "a0", "a1", "a2", "logits"], 2)))
+    result = ht.run(hypothesis(graph, rows=120).replace(claims=[claim]), save=False)
+    assert result.checks[0].estimate == pytest.approx(1, abs=1e-3)
+    assert result.verdict == "inconclusive" and "whole model" in result.reason

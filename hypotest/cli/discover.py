@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -67,13 +66,11 @@ def discover(
 
 def _check_output(output: Path) -> None:
     """Before the search, so that none is wasted, and again after it, so that no file is lost."""
+    from hypotest.record.files import check_new
+
     if output.suffix != ".py":
         raise InputError(f"a hypothesis file's name ends in .py, and {output} does not.")
-    if os.path.lexists(output):
-        raise InputError(f"{output} already exists. Choose another name with -o, or move it away.")
-    folder = next(parent for parent in output.absolute().parents if os.path.lexists(parent))
-    if not folder.is_dir() or not os.access(folder, os.W_OK):
-        raise InputError(f"cannot write {output}: {folder} is not a folder that can be written to.")
+    check_new(output)
 
 
 def _nodes(found: Discovery) -> Table:

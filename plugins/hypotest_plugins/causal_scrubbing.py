@@ -12,6 +12,7 @@ import numpy as np
 
 import hypotest as ht
 from hypotest_plugins.donors import Donors, Draws
+from hypotest_plugins.vacuous import whole_wiring
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -110,6 +111,8 @@ class Scrubber:
     def notes(self, lab: ht.Lab) -> ht.Notes:
         donors, withhold = self.donors(lab), None
         kind, share = max(donors.lacking.items(), key=lambda item: item[1])
+        if all(node.depends_on is None for node in self.circuit.nodes):
+            withhold = whole_wiring(self.circuit, lab.architecture)
         if share > MOST_LACKING:
             withhold = f"{share:.0%} of the {kind} found no other prompt to take; add rows that agree with each other"
         if not lab.single_token_answers:

@@ -11,7 +11,7 @@ import numpy as np
 
 import hypotest as ht
 from hypotest_plugins.mending import shares, sign_of
-from hypotest_plugins.vacuous import unless_vacuous
+from hypotest_plugins.vacuous import unless_vacuous, whole_wiring
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,7 @@ class PathPatching(ht.Experiment):
                 above=self.band[0],
                 below=self.band[1],
                 controls=controls,
+                notes=lambda lab: ht.Notes(withhold=whole_wiring(circuit, lab.architecture)),
                 about=circuit.edges,
             )
 
