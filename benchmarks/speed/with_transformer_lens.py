@@ -40,7 +40,8 @@ class Lens:
         return self.score(self.model.run_with_hooks(ids, fwd_hooks=hooks))
 
     def cache(self, ids: Tensor, names: list[str]) -> Any:
-        return self.model.run_with_cache(ids, names_filter=names, return_type=None)[1]
+        stop = 1 + max(int(name.split(".")[1]) for name in names)
+        return self.model.run_with_cache(ids, names_filter=names, stop_at_layer=stop)[1]
 
     def _swept(self, sweep: Callable[..., Tensor], names: list[str]) -> Tensor:
         """The library's sweeps keep one number for each run, so the metric keeps the prompts' own."""
