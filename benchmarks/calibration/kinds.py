@@ -28,7 +28,7 @@ KINDS = {
         Kind(FALSE, "Wrong port", 80, false.wrong_port),
         Kind(FALSE, "Wrong sign", 80, false.wrong_sign),
         Kind(FALSE, "Wrong `depends_on`", 80, false.wrong_depends_on),
-        Kind(FALSE, "Meaningless steering labels", 100, false.meaningless_labels),
+        Kind(FALSE, "Meaningless steering labels", 400, false.meaningless_labels),
         Kind(FALSE, "Decodable but unused direction", 40, false.unused_direction),
         Kind(FALSE, "Unrelated SAE feature", 80, false.unrelated_feature),
         Kind(FALSE, "One of six equal heads", 100, false.one_of_equals),

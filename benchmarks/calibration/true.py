@@ -18,12 +18,15 @@ def with_backups(case: Case) -> ht.Hypothesis:
 
 
 def true_part(case: Case) -> ht.Hypothesis:
-    """In turn: the movers write the answer, one edge into them, the upstream heads matter, and junk does not."""
+    """In turn: the movers write the answer, one edge into them, the upstream heads are needed, and junk is not.
+
+    Of the upstream heads only the reader contributes when denoised, and an eighth of their controls hold it.
+    """
     wiring, rng = case.wiring(), case.rng
     graph, claims = [
         (writers(wiring.heads["movers"]), ["contributes", "necessary", "wired"]),
         (wiring.graph().subgraph([rng.choice(list(wired.UPSTREAM)), "movers"]), ["wired"]),
-        (wiring.graph().subgraph(wired.UPSTREAM), ["contributes", "necessary"]),
+        (wiring.graph().subgraph(wired.UPSTREAM), ["necessary"]),
         (writers(rng.sample(wiring.heads["junk"], rng.randint(1, 12))), ["irrelevant"]),
     ][case.index % 4]
     return case.hypothesis(wiring, graph, claims)
