@@ -27,7 +27,7 @@ def scores_of(check: Check, effects: ArrayLike, gaps: np.ndarray) -> np.ndarray:
 
 @dataclass
 class Contest:
-    """`own` holds the candidate's effects and the gaps on the first batch. `leads` is how far it is above each control."""
+    """`own` holds the candidate's effects and the gaps on the first batch. `leads` is its lead on each control."""
 
     plan: Plan
     index: int

@@ -34,14 +34,15 @@ def check_gap(evidence: Evidence) -> GapRecord:
     if plan.split.too_few:
         count = plan.split.distinct
         record.reason = (
-            f"The task has only {count} distinct pair{'s' * (count > 1)} of prompts, so the measurements hold for these "
-            "prompts only. A verdict takes about 50 pairs for a strong effect, and some hundreds for a weak one."
+            f"The task has only {count} distinct pair{'s' * (count > 1)} of prompts, so the measurements hold for "
+            "these prompts only. A verdict takes about 50 pairs for a strong effect, and some hundreds for a weak one."
         )
     elif not passed:
         needed = None if hopeless else prompts_to_reject(gaps / scale, plan.hypothesis.alpha)
         record.reason = (
-            f"The model is not shown to do this task: on {len(gaps)} test prompts its accuracy is {record.accuracy:.0%}, "
-            f"and it scores {np.mean(record.clean):.3g} on clean ones against {np.mean(record.corrupt):.3g} on corrupt "
-            "ones." + (f" About {needed} test prompts would settle that." if needed else "")
+            f"The model is not shown to do this task: on {len(gaps)} test prompts its accuracy is "
+            f"{record.accuracy:.0%}, and it scores {np.mean(record.clean):.3g} on clean ones against "
+            f"{np.mean(record.corrupt):.3g} on corrupt ones."
+            + (f" About {needed} test prompts would settle that." if needed else "")
         )
     return record
