@@ -14,15 +14,15 @@ from benchmarks.calibration.table import misses, table
 from hypotest.record.files import home
 
 
-def cases_of(name: str, count: int, resume: bool, models: Path) -> list[Judged]:
+def cases_of(name: str, count: int, resume: bool, models: Path, draw: int) -> list[Judged]:
     """Each case is added to its kind's file as it ends."""
-    path = home() / "calibration" / f"{name}.jsonl"
+    path = home() / "calibration" / f"{name}-{draw}.jsonl"
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("a+" if resume else "w+") as file:
         file.seek(0)
         cases = [json.loads(line) for line in file]
         for index in range(len(cases), count):
-            cases.append(judge(name, index, models))
+            cases.append(judge(name, index, models, draw))
             print(json.dumps(cases[-1]), file=file, flush=True)
             print(f"{name} {index + 1}/{count}: {cases[-1]['verdict']}", file=sys.stderr)
     return cases[:count]
@@ -33,6 +33,7 @@ def main() -> int:
     parser.add_argument("kinds", nargs="*", metavar="KIND", help=f"{', '.join(KINDS)}; by default all but the last")
     parser.add_argument("--cases", type=int, help="how many cases of each kind, in place of its own number")
     parser.add_argument("--resume", action="store_true", help="keep the cases that an earlier run finished")
+    parser.add_argument("--draw", type=int, default=0, help="another number gives other models, prompts and cases")
     options = parser.parse_args()
     if unknown := [name for name in options.kinds if name not in KINDS]:
         parser.error(f"there is no kind {unknown[0]!r}; --help lists them")
@@ -41,7 +42,10 @@ def main() -> int:
     logging.disable_progress_bar()
     names = options.kinds or [name for name, kind in KINDS.items() if kind.group != GPT2]
     with tempfile.TemporaryDirectory() as models:
-        results = {n: cases_of(n, options.cases or KINDS[n].count, options.resume, Path(models)) for n in names}
+        results = {
+            name: cases_of(name, options.cases or KINDS[name].count, options.resume, Path(models), options.draw)
+            for name in names
+        }
     print(table(results), "", *misses(results) or ["Every target is met."], sep="\n")
     return int(bool(misses(results)))
 

@@ -21,10 +21,12 @@ class Case:
     kind: str
     index: int
     folder: Path
+    draw: int = 0
 
     def __post_init__(self) -> None:
         self.block = self.index // BLOCK
-        self.rng, self.shared = (random.Random(f"{self.kind} {n}") for n in (self.index, f"block {self.block}"))
+        label = self.kind + f" draw {self.draw}" * bool(self.draw)
+        self.rng, self.shared = (random.Random(f"{label} {n}") for n in (self.index, f"block {self.block}"))
         self.seed = self.rng.getrandbits(32)
 
     def wiring(self, movers: int | None = None, negative: bool | None = None, **fixed: Any) -> wired.Wiring:

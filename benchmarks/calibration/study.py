@@ -4,13 +4,13 @@ from pathlib import Path
 from typing import TypedDict
 
 import numpy as np
-from hypotest.verdict.contest import scores_of
 
 from benchmarks.calibration.cases import Case
 from benchmarks.calibration.kinds import KINDS
 from hypotest.plan.plan import Plan
 from hypotest.record.schema import Result
 from hypotest.runner.session import Session
+from hypotest.verdict.contest import scores_of
 
 MEMORY = 3  # GB, which keeps all of GPT-2's unedited runs on the shared IOI prompts
 
@@ -22,10 +22,10 @@ class Judged(TypedDict):
     reason: str
 
 
-def judge(kind: str, index: int, folder: Path) -> Judged:
+def judge(kind: str, index: int, folder: Path, draw: int = 0) -> Judged:
     """`folder` is for the models. A crash stops the study, as it would otherwise count as a cautious verdict."""
     session = Session(save=False, memory=MEMORY)
-    plan = session.plan(f"{kind} {index}", KINDS[kind].make(Case(kind, index, folder)))
+    plan = session.plan(f"{kind} {index}", KINDS[kind].make(Case(kind, index, folder, draw)))
     result = session.judge(plan)
     if result.errors:
         raise RuntimeError(f"{plan.name} crashed:\n{result.errors[0]}")

@@ -12,7 +12,7 @@ from hypotest.record.schema import CheckRecord, ControlRecord, Curve, Outcome
 from hypotest.report.words import number
 from hypotest.verdict.betting import Ratio, rejects
 from hypotest.verdict.contest import Contest, scores_of
-from hypotest.verdict.controls import TIE
+from hypotest.verdict.controls import SMALLEST_POOL, TIE
 from hypotest.verdict.thresholds import Threshold
 
 Steps = Generator[Unit, Values, None]
@@ -135,7 +135,9 @@ class Test:
         controls.scores, controls.losses = (record.estimate - leads).tolist(), int((leads <= TIE).sum())
         controls.exhaustive, record.outcome = contest.pool is not None, outcome or Outcome.INCONCLUSIVE
         record.reason = f"{controls.losses} of {count} controls did as well"
-        if outcome == Outcome.INCONCLUSIVE:
+        if contest.pool is not None and contest.pool + 1 < SMALLEST_POOL:
+            record.reason = f"there are only {contest.pool} controls, and a decision takes {SMALLEST_POOL - 1}"
+        elif outcome == Outcome.INCONCLUSIVE:
             unclear = f"and {close} came too close to call on {contest.prompts} prompts"
             record.reason += f", {unclear if close else 'which is neither a clear win nor a clear loss'}"
         return outcome is not None
