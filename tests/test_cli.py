@@ -281,3 +281,10 @@ def test_help_imports_no_torch():
         assert "--example" in done.stdout
         assert "typer" in done.stderr
         assert not {"torch", "transformers", "ray"} & set(done.stderr.split())
+
+
+def test_a_reader_that_leaves_early_causes_no_traceback():
+    command = [sys.executable, "-m", "hypotest", "plugins"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == (b"", 0)

@@ -1,6 +1,7 @@
 """Results in the terminal. Users' text is never read as markup or as control codes."""
 
 import io
+import os
 import re
 from collections import Counter
 from dataclasses import dataclass
@@ -26,8 +27,15 @@ def text(content: object, style: str = "") -> Text:
     return Text(re.sub(controls, lambda found: ascii(found[0])[1:-1], str(content)), style)
 
 
+class _Screen(Console):
+    def on_broken_pipe(self) -> None:
+        """When a reader such as `head` has left, the command still ends its work and gives its own exit code."""
+        self.quiet = True
+        os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
+
+
 def console(stderr: bool = False) -> Console:
-    made = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    made = _Screen(stderr=stderr, markup=False, emoji=False, highlight=False)
     if not made.is_terminal and not made.is_jupyter:
         made.width = max(made.width, PIPED_WIDTH)
     return made
