@@ -4,6 +4,9 @@ import json
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
+from multiprocessing import get_context
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,19 +16,27 @@ import typer
 from benchmarks.speed.jobs import ROWS, job_of
 from benchmarks.speed.timing import Job
 
-TOLERANCE = 1e-3
+TOLERANCE, LOADING_SECONDS = 1e-3, 40
 PEERS = {"transformer_lens": "TransformerLens", "sae_lens": "SAELens", "auto_circuit": "auto-circuit"}
 
 
-def measured(side: str, job: Job, folder: Path, python: str = sys.executable) -> dict[str, Any]:
+def measured(side: str, job: Job, folder: Path, python: str, limit: float | None = None) -> dict[str, Any]:
     given, answer = folder / "job.json", folder / "answer.json"
     given.write_text(json.dumps(job))
-    done = subprocess.run(
-        [python, "-m", f"benchmarks.speed.with_{side}", given, answer], capture_output=True, text=True
-    )
-    if done.returncode:
+    command = [python, "-m", f"benchmarks.speed.with_{side}", given, answer]
+    if (done := subprocess.run(command, capture_output=True, text=True, timeout=limit)).returncode:
         sys.exit(f"{side} failed:\n{done.stderr[-3000:]}")
     return json.loads(answer.read_text())
+
+
+def rivals(pythons: dict[str, str | None], job: Job, folder: Path) -> dict[str, dict[str, Any]]:
+    """A peer is stopped once it is clearly slower than one before it."""
+    found: dict[str, dict[str, Any]] = {}
+    for peer, python in pythons.items():
+        limit = min((other["seconds"] + LOADING_SECONDS for other in found.values()), default=None)
+        with suppress(subprocess.TimeoutExpired):
+            found |= {peer: measured(peer, job, folder, python, limit)} if python else {}
+    return found
 
 
 def difference(ours: Any, theirs: Any) -> float:
@@ -48,10 +59,10 @@ def main(
         if not any(pythons.values()):
             print(f"{row.title}: skipped, as it needs --auto-circuit.", file=sys.stderr)
             continue
-        with tempfile.TemporaryDirectory() as name:
-            job = job_of(row, folder := Path(name), prompts, seed)
-            ours = measured("hypotest", job, folder)
-            peers = {peer: measured(peer, job, folder, python) for peer, python in pythons.items() if python}
+        # The job is made in a process of its own, since a child's peak memory starts from its parent's.
+        with tempfile.TemporaryDirectory() as name, ProcessPoolExecutor(1, get_context("spawn")) as pool:
+            job = pool.submit(job_of, row, folder := Path(name), prompts, seed).result()
+            ours, peers = measured("hypotest", job, folder, sys.executable), rivals(pythons, job, folder)
         apart = max(difference(ours["values"], theirs["values"]) for theirs in peers.values())
         agree &= apart <= TOLERANCE
         peer, best = min(peers.items(), key=lambda item: item[1]["seconds"])
@@ -65,4 +76,5 @@ def main(
         sys.exit(f"Some values differ by more than {TOLERANCE}.")
 
 
-typer.run(main)
+if __name__ == "__main__":
+    typer.run(main)
