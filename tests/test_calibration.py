@@ -114,7 +114,7 @@ def test_each_target_can_be_missed():
 
 
 def test_the_command_resumes_and_prints_the_table(tmp_path, monkeypatch, capsys):
-    path = tmp_path / ".hypotest" / "calibration" / "unrelated_feature.jsonl"
+    path = tmp_path / ".hypotest" / "calibration" / "unrelated_feature-0.jsonl"
     path.parent.mkdir(parents=True)
     path.write_text(json.dumps({"index": 0, "verdict": "survived", "usual": True, "reason": ""}) + "\n")
     for options, code, row in ((["--resume"], 1, "| 2 | 1 (50%) | 0 (0%) | 1 (50%) |"), ([], 0, "| 2 | 0 (0%) |")):

@@ -43,6 +43,10 @@ def check_modes(device: torch.device) -> None:
         raise InputError("gradients cannot be taken under torch.inference_mode. Use torch.no_grad in its place.")
 
 
+class WeightsChanged(InputError):
+    pass
+
+
 class SharedWeights:
     """Notices a write to the weights, after which cached runs and packed copies would be of another model."""
 
@@ -51,4 +55,4 @@ class SharedWeights:
 
     def check(self) -> None:
         if any(weight._version != version for weight, version in self._versions):
-            raise InputError("the model's weights have changed since this lab first ran. Make a new lab.")
+            raise WeightsChanged("the model's weights have changed since this lab first ran. Make a new lab.")

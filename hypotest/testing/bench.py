@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from hypotest.engine.guards import WeightsChanged
 from hypotest.evidence.units import Unit, Values, measure
 from hypotest.hypothesis.hypothesis import Hypothesis
 from hypotest.lab.lab import Lab
@@ -78,7 +79,10 @@ def units_of(plan: Plan) -> list[Unit]:
 
 
 def measured(plan: Plan, units: Iterable[Unit]) -> dict[Unit, Values]:
-    return {unit: measure(plan, unit) for unit in units}
+    try:
+        return {unit: measure(plan, unit) for unit in units}
+    except WeightsChanged as error:
+        raise ContractError("state", "the experiment changed the model's weights. Intervene through edits.") from error
 
 
 def drawn(controls: Controls, lab: Lab, count: int = CONTROLS) -> list[Any]:
