@@ -42,7 +42,7 @@ def usual_practice(plan: Plan, result: Result) -> bool:
     lab, rng = plan.batch(0), plan.lab.random("usual practice", plan.hypothesis.circuit.sites())
     for _, check in plan.checks:
         for controls in (controls for controls in check.all_controls if not controls.missing):
-            gaps = check.gap(lab) if check.gap else lab.run() - lab.run(on="corrupt")
+            gaps = check.gap(lab) if check.gap else lab.gaps()
             effects = check.measure(lab, [check.candidate, controls.draw(lab, rng)])
             own, other = np.mean(scores_of(check, effects, gaps), axis=1)
             if own <= other:

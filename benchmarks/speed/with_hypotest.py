@@ -50,7 +50,7 @@ def edges(lab: ht.Lab, job: Job) -> np.ndarray:
 
 def attribution(lab: ht.Lab, job: Job) -> dict[str, float]:
     readout = ht.instruments.attribute_edges(lab, verify=0)
-    values = readout.values * np.mean(lab.run() - lab.run(on="corrupt"))
+    values = readout.values * np.mean(lab.gaps())
     return dict(zip((name.replace(" ", "") for name in readout.names.tolist()), values.tolist(), strict=True))
 
 

@@ -66,7 +66,7 @@ def _measured(check: Check, lab: Lab, candidates: list[Any]) -> list[list[float]
 
 
 def _gaps(check: Check, lab: Lab) -> list[float]:
-    return _shaped(check.gap(lab) if check.gap else lab.run() - lab.run(on="corrupt"), (len(lab),), "gap(lab)")
+    return _shaped(check.gap(lab) if check.gap else lab.gaps(), (len(lab),), "gap(lab)")
 
 
 def _scale(plan: Plan, check: Check, unit: Unit) -> Values:

@@ -180,6 +180,10 @@ class Lab:
         """The metric for each prompt, with all the edits applied."""
         return self.run_many([edits], on, rows, metric)[0]
 
+    def gaps(self) -> np.ndarray:
+        """The metric on each clean prompt minus that on its corrupt one."""
+        return self.run() - self.run(on="corrupt")
+
     def run_many(
         self, runs: Iterable[Edits], on: str = "clean", rows: RowsLike = None, metric: Any = None
     ) -> np.ndarray:

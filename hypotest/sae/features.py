@@ -42,7 +42,7 @@ def candidates(sae: Attached, top: int = 10, examples: int = 3) -> list[Candidat
     Activation times gradient makes a shortlist, and each feature on it is then zeroed.
     """
     lab, tokens = sae.lab, sae.tokens
-    if not (gap := float(np.mean(lab.run() - lab.run(on="corrupt")))) > 0:
+    if not (gap := float(np.mean(lab.gaps()))) > 0:
         raise InputError(
             f"the model does no better on the clean prompts than on the corrupt ones (a gap of {gap:.3g})."
         )

@@ -107,7 +107,7 @@ def _check_no_op(bench: Bench, effects: list[np.ndarray]) -> None:
 
 def _could_pass(bench: Bench, check: Check, lab: Lab, effects: np.ndarray) -> bool:
     """By the point estimate, so that a small bias counts which only many prompts would show."""
-    gap = float(np.mean(check.gap(lab) if check.gap else np.abs(lab.run() - lab.run(on="corrupt"))))
+    gap = float(np.mean(check.gap(lab) if check.gap else np.abs(lab.gaps())))
     if gap <= bench.tolerance or (len(effects) > 1 and _ties(bench, effects)):
         return False
     effect, margin = effects[0].mean(), bench.tolerance

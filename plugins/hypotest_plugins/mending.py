@@ -19,7 +19,7 @@ CLEAR = 0.1  # the least effect that bisection follows
 
 def shares(lab: ht.Lab, effects: np.ndarray, gaps: np.ndarray | None = None) -> list[float]:
     """Each run's mean effect, as a share of the gap."""
-    return (effects.mean(axis=1) / (lab.run() - lab.run(on="corrupt") if gaps is None else gaps).mean()).tolist()
+    return (effects.mean(axis=1) / (lab.gaps() if gaps is None else gaps).mean()).tolist()
 
 
 def listed(effects: Mapping[ht.Site, float]) -> str:

@@ -96,7 +96,7 @@ def weakest_edge(lab: ht.Lab, circuits: Sequence[ht.Circuit], dead: float) -> np
     Late edges cost least, and come first. Stopping there can only raise a control's score.
     """
     weakest, going = np.full((len(circuits), len(lab)), np.inf), np.arange(len(circuits))
-    order, gap = [node.name for node in circuits[0].nodes], (lab.run() - lab.run(on="corrupt")).mean()
+    order, gap = [node.name for node in circuits[0].nodes], lab.gaps().mean()
     for edge in sorted(circuits[0].edges, key=lambda edge: -order.index(edge.sender)):
         effects = edge.sign * edge_effect(lab, [circuits[index] for index in going.tolist()], edge)
         weaker = ~(effects.mean(axis=1) >= weakest[going].mean(axis=1))

@@ -17,7 +17,7 @@ Groups = Sequence[Sequence[ht.Site]]
 
 def unsaturated(lab: ht.Lab, groups: Groups, measure: Callable[[ht.Lab, Groups], np.ndarray]) -> np.ndarray:
     """Any one link of a chain can move the whole gap, so the chain must get credit for having all of them."""
-    effects, gap = measure(lab, groups), (lab.run() - lab.run(on="corrupt")).mean()
+    effects, gap = measure(lab, groups), lab.gaps().mean()
     for index in np.flatnonzero(effects.mean(axis=1) > SATURATED * gap).tolist():
         if len(sites := sorted(groups[index], key=lambda site: site.layer)) > 1:
             cuts = sorted({len(sites) * piece // PIECES for piece in range(PIECES + 1)})

@@ -107,7 +107,7 @@ class Doser:
         return ht.Notes(facts, self._curve(lab), withhold if vacuous else None)
 
     def _curve(self, lab: ht.Lab) -> ht.Curve | None:
-        gap, rng = np.mean(lab.run() - lab.run(on="corrupt")), lab.random("dose-response")
+        gap, rng = np.mean(lab.gaps()), lab.random("dose-response")
         if gap <= 0:
             return None
 
