@@ -4,74 +4,80 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from hypotest import discovery as discovery
-    from hypotest import instruments as instruments
-    from hypotest import sae as sae
     from hypotest import tasks as tasks
     from hypotest import testing as testing
-    from hypotest.circuits.files import read_circuit as read_circuit
-    from hypotest.circuits.files import write_circuit as write_circuit
-    from hypotest.errors import InputError as InputError
-    from hypotest.hooks import hookimpl as hookimpl
-    from hypotest.hypothesis.architecture import Architecture as Architecture
-    from hypotest.hypothesis.circuit import Circuit as Circuit
-    from hypotest.hypothesis.circuit import Direction as Direction
-    from hypotest.hypothesis.circuit import Edge as Edge
-    from hypotest.hypothesis.circuit import Node as Node
-    from hypotest.hypothesis.hypothesis import Hypothesis as Hypothesis
-    from hypotest.hypothesis.sites import Site as Site
-    from hypotest.lab.edits import Add as Add
-    from hypotest.lab.edits import Apply as Apply
-    from hypotest.lab.edits import Isolate as Isolate
-    from hypotest.lab.edits import Patch as Patch
-    from hypotest.lab.edits import PatchPath as PatchPath
-    from hypotest.lab.edits import RandomChange as RandomChange
-    from hypotest.lab.edits import Rows as Rows
+    from hypotest.analysis import discovery as discovery
+    from hypotest.analysis import instruments as instruments
+    from hypotest.analysis import sae as sae
+    from hypotest.core.architecture import Architecture as Architecture
+    from hypotest.core.circuit import Circuit as Circuit
+    from hypotest.core.circuit import Direction as Direction
+    from hypotest.core.circuit import Edge as Edge
+    from hypotest.core.circuit import Node as Node
+    from hypotest.core.edits import Add as Add
+    from hypotest.core.edits import Apply as Apply
+    from hypotest.core.edits import Isolate as Isolate
+    from hypotest.core.edits import Patch as Patch
+    from hypotest.core.edits import PatchPath as PatchPath
+    from hypotest.core.edits import RandomChange as RandomChange
+    from hypotest.core.edits import Rows as Rows
+    from hypotest.core.errors import InputError as InputError
+    from hypotest.core.hooks import hookimpl as hookimpl
+    from hypotest.core.record import Curve as Curve
+    from hypotest.core.record import Outcome as Outcome
+    from hypotest.core.record import Result as Result
+    from hypotest.core.record import Verdict as Verdict
+    from hypotest.core.record_files import read_record as read_record
+    from hypotest.core.sites import Site as Site
+    from hypotest.data.circuits.files import read_circuit as read_circuit
+    from hypotest.data.circuits.files import write_circuit as write_circuit
+    from hypotest.data.task import Task as Task
+    from hypotest.experiments.checks import Check as Check
+    from hypotest.experiments.checks import Controls as Controls
+    from hypotest.experiments.checks import Experiment as Experiment
+    from hypotest.experiments.checks import Notes as Notes
+    from hypotest.experiments.hypothesis import Hypothesis as Hypothesis
+    from hypotest.experiments.matching import matched_controls as matched_controls
     from hypotest.lab.lab import Lab as Lab
     from hypotest.lab.metrics import Metric as Metric
     from hypotest.lab.prediction import Prediction as Prediction
     from hypotest.models.family import Family as Family
-    from hypotest.plan.checks import Check as Check
-    from hypotest.plan.checks import Controls as Controls
-    from hypotest.plan.checks import Experiment as Experiment
-    from hypotest.plan.checks import Notes as Notes
-    from hypotest.plan.matching import matched_controls as matched_controls
-    from hypotest.record.files import read_record as read_record
-    from hypotest.record.schema import Curve as Curve
-    from hypotest.record.schema import Outcome as Outcome
-    from hypotest.record.schema import Result as Result
-    from hypotest.record.schema import Verdict as Verdict
     from hypotest.runner.session import run as run
-    from hypotest.tasks.task import Task as Task
 
 # Each name is imported on first use, so that importing the package does not load torch.
 _HOMES = {
-    "circuits.files": "read_circuit write_circuit",
-    "errors": "InputError",
-    "hooks": "hookimpl",
-    "hypothesis.architecture": "Architecture",
-    "hypothesis.circuit": "Circuit Direction Edge Node",
-    "hypothesis.hypothesis": "Hypothesis",
-    "hypothesis.sites": "Site",
-    "lab.edits": "Add Apply Isolate Patch PatchPath RandomChange Rows",
+    "data.circuits.files": "read_circuit write_circuit",
+    "core.errors": "InputError",
+    "core.hooks": "hookimpl",
+    "core.architecture": "Architecture",
+    "core.circuit": "Circuit Direction Edge Node",
+    "experiments.hypothesis": "Hypothesis",
+    "core.sites": "Site",
+    "core.edits": "Add Apply Isolate Patch PatchPath RandomChange Rows",
     "lab.lab": "Lab",
     "lab.metrics": "Metric",
     "lab.prediction": "Prediction",
     "models.family": "Family",
-    "plan.checks": "Check Controls Experiment Notes",
-    "plan.matching": "matched_controls",
-    "record.files": "read_record",
-    "record.schema": "Curve Outcome Result Verdict",
+    "experiments.checks": "Check Controls Experiment Notes",
+    "experiments.matching": "matched_controls",
+    "core.record_files": "read_record",
+    "core.record": "Curve Outcome Result Verdict",
     "runner.session": "run",
-    "tasks.task": "Task",
+    "data.task": "Task",
 }
-_SUBPACKAGES = ["discovery", "instruments", "sae", "tasks", "testing"]
+_SUBPACKAGES = {
+    "discovery": "analysis.discovery",
+    "instruments": "analysis.instruments",
+    "sae": "analysis.sae",
+    "tasks": "tasks",
+    "testing": "testing",
+}
 _MODULES = {name: module for module, names in _HOMES.items() for name in names.split()}
 
 
 def __getattr__(name: str) -> Any:
     if name in _SUBPACKAGES:
-        return import_module(f"hypotest.{name}")
+        return import_module(f"hypotest.{_SUBPACKAGES[name]}")
     if name not in _MODULES:
         raise AttributeError(f"module 'hypotest' has no attribute {name!r}")
     return getattr(import_module(f"hypotest.{_MODULES[name]}"), name)

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
-    from hypotest.hypothesis.hypothesis import Hypothesis
-    from hypotest.record.schema import Result
+    from hypotest.core.record import Result
+    from hypotest.experiments.hypothesis import Hypothesis
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -39,8 +39,8 @@ class Run:
     """Collects hypotheses, and judges them in one session with one record."""
 
     def __init__(self, config: pytest.Config) -> None:
-        from hypotest.errors import InputError
-        from hypotest.record.outputs import check_replaceable, check_writable
+        from hypotest.core.errors import InputError
+        from hypotest.core.outputs import check_replaceable, check_writable
         from hypotest.runner.session import Session
 
         given = config.option
@@ -74,7 +74,7 @@ class Run:
 
     def pytest_pycollect_makeitem(self, collector: pytest.Collector, name: str, obj: object) -> list[Any] | None:
         """Hypotheses in ordinary test modules count too, each under its first name."""
-        from hypotest.hypothesis.hypothesis import Hypothesis
+        from hypotest.experiments.hypothesis import Hypothesis
 
         if not isinstance(collector, pytest.Module) or not issubclass(type(obj), Hypothesis):
             return None
@@ -98,7 +98,7 @@ class Run:
         return result
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        from hypotest.errors import InputError
+        from hypotest.core.errors import InputError
 
         if session.exitstatus != pytest.ExitCode.INTERRUPTED:
             self.session.finish()
@@ -123,7 +123,7 @@ class Run:
 
 class HypothesisFile(pytest.File):
     def collect(self) -> Iterator[HypothesisItem]:
-        from hypotest.errors import InputError
+        from hypotest.core.errors import InputError
         from hypotest.runner.collect import hypotheses_in
 
         try:
@@ -142,7 +142,7 @@ class HypothesisItem(pytest.Item):
         self.hypothesis = hypothesis
 
     def runtest(self) -> None:
-        from hypotest.errors import InputError
+        from hypotest.core.errors import InputError
 
         run = self.config.pluginmanager.get_plugin("hypotest-run")
         assert isinstance(run, Run)

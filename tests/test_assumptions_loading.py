@@ -9,7 +9,8 @@ from huggingface_hub import hf_hub_download
 
 import hypotest as ht
 import tiny
-from hypotest.registry import Registry
+from hypotest.core.registry import Registry
+from hypotest.lab.metrics import metrics_of
 from hypotest.testing.tiny import tiny_model
 
 
@@ -69,7 +70,7 @@ def test_an_optional_hook_may_be_unknown():
         def hypotest_metrics(self):
             return [ht.Metric("zero", lambda prediction: 0 * prediction.logit_difference)]
 
-    assert "zero" in Registry(Plugin()).metrics()
+    assert "zero" in metrics_of(Registry(Plugin()))
 
 
 def test_a_wrapper_of_a_listing_is_refused():
@@ -79,4 +80,4 @@ def test_a_wrapper_of_a_listing_is_refused():
             return (yield)
 
     with pytest.raises(ht.InputError, match="cannot be a wrapper"):
-        Registry(Plugin()).metrics()
+        metrics_of(Registry(Plugin()))

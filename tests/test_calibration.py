@@ -16,7 +16,7 @@ from benchmarks.calibration.cases import BLOCK
 from benchmarks.calibration.kinds import CLEAR, FALSE, KINDS, MOST_WRONG
 from benchmarks.calibration.study import judge
 from benchmarks.calibration.table import misses
-from hypotest.hypothesis.sites import parse_site
+from hypotest.core.sites import parse_site
 
 WIRING = wired.Wiring(backup=True, spread=0.6, noise=0.2, seed=1)
 LUCKY = ("meaningless_labels", "one_of_equals", "just_short")

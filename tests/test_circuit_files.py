@@ -13,13 +13,13 @@ import pytest
 import torch
 
 import tiny
-from hypotest.circuits import readers
-from hypotest.circuits.files import read_circuit, write_circuit
-from hypotest.errors import InputError
-from hypotest.hooks import hookimpl
-from hypotest.hypothesis.circuit import Direction
-from hypotest.hypothesis.graph import circuit_of
-from hypotest.hypothesis.hypothesis import Hypothesis
+from hypotest.core.circuit import Direction
+from hypotest.core.errors import InputError
+from hypotest.core.graph import circuit_of
+from hypotest.core.hooks import hookimpl
+from hypotest.data.circuits import readers
+from hypotest.data.circuits.files import read_circuit, write_circuit
+from hypotest.experiments.hypothesis import Hypothesis
 from hypotest.runner.session import Session
 
 MIB_IOI = Path(__file__).parents[2] / "shared/reference/mib_ioi_circuit.json"
@@ -354,7 +354,7 @@ def test_a_plugin_reads_its_own_format_and_leaves_the_others(read):
 
 
 def test_the_readers_import_no_torch():
-    code = "import sys, hypotest.circuits.readers; print('torch' in sys.modules)"
+    code = "import sys, hypotest.data.circuits.readers; print('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "False\n"
 
 

@@ -9,9 +9,9 @@ import pytest
 from scipy import stats
 
 import hypotest as ht
-from hypotest.evidence.units import CONTROLS_PER_UNIT
-from hypotest.hypothesis.architecture import Architecture
-from hypotest.hypothesis.graph import circuit_of
+from hypotest.core.architecture import Architecture
+from hypotest.core.graph import circuit_of
+from hypotest.runner.evidence.units import CONTROLS_PER_UNIT
 from hypotest.stats.controls import boundaries, decide_exhaustive, decide_sampled
 from test_statistics import ALPHA, BATCH, FAIL, OPEN, PASS, driven, line_of
 

@@ -9,7 +9,7 @@ import torch
 
 import hypotest as ht
 import tiny
-from hypotest import instruments
+from hypotest.analysis import instruments
 from hypotest.testing.tiny import tiny_hypothesis
 
 

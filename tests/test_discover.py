@@ -9,10 +9,10 @@ from typer.testing import CliRunner
 import hypotest as ht
 import tiny
 from benchmarks.calibration import wired
+from hypotest.analysis.discovery.positions import candidate_positions
+from hypotest.analysis.discovery.rows import search_rows
+from hypotest.analysis.discovery.source import hypothesis_file
 from hypotest.cli import app
-from hypotest.discovery.positions import candidate_positions
-from hypotest.discovery.rows import search_rows
-from hypotest.discovery.source import hypothesis_file
 from hypotest.runner.collect import hypotheses_in
 from hypotest.runner.session import Session
 

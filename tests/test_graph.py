@@ -6,11 +6,11 @@ from dataclasses import replace
 import networkx as nx
 import pytest
 
-from hypotest.errors import InputError
-from hypotest.hypothesis.architecture import Architecture
-from hypotest.hypothesis.circuit import Direction
-from hypotest.hypothesis.graph import circuit_of
-from hypotest.hypothesis.sites import Site, parse_ports, parse_site
+from hypotest.core.architecture import Architecture
+from hypotest.core.circuit import Direction
+from hypotest.core.errors import InputError
+from hypotest.core.graph import circuit_of
+from hypotest.core.sites import Site, parse_ports, parse_site
 
 SERIAL = Architecture(layers=12, heads=12, width=768, head_width=64, context=1024)
 PARALLEL = replace(SERIAL, parallel=True)

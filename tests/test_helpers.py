@@ -10,9 +10,10 @@ from pathlib import Path
 import pytest
 
 import hypotest as ht
-from hypotest.registry import Registry
+from hypotest.core.registry import Registry
+from hypotest.core.user_files import import_file
+from hypotest.lab.metrics import metrics_of
 from hypotest.runner.collect import collect
-from hypotest.user_files import import_file
 
 HYPOTHESIS = """
 import helper
@@ -91,7 +92,7 @@ def test_a_plugin_file_imports_its_helper(tmp_path):
         "import hypotest as ht\n@ht.hookimpl\ndef hypotest_metrics():\n    from helper import METRIC\n    return METRIC"
     )
     path = write(tmp_path, main=plugin, helper="import hypotest as ht\nMETRIC = ht.Metric('mine', abs)")
-    assert Registry(path).metrics()["mine"].function is abs
+    assert metrics_of(Registry(path))["mine"].function is abs
 
 
 def test_an_error_in_a_helper_names_its_lines(tmp_path):

@@ -9,8 +9,8 @@ from scipy import stats
 
 import hypotest as ht
 import tiny
-from hypotest import instruments
-from hypotest.instruments.effects import mean_interval, ratio_interval
+from hypotest.analysis import instruments
+from hypotest.analysis.instruments.effects import mean_interval, ratio_interval
 
 families = pytest.mark.parametrize("family", tiny.FAMILIES)
 

@@ -12,7 +12,7 @@ import torch
 
 import hypotest as ht
 import tiny
-from hypotest import instruments
+from hypotest.analysis import instruments
 from plain import MODULES
 
 families = pytest.mark.parametrize("family", tiny.FAMILIES)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import hypotest as ht
-from hypotest.instruments import Readout
+from hypotest.analysis.instruments import Readout
 
 ODD = ["[bold]a[/]", r"$\frac{$", "<script>&", "\x1b[2J"]
 SHOWN = [*ODD[:3], r"\x1b[2J"]

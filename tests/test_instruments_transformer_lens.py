@@ -12,8 +12,8 @@ from torch.nn import functional
 
 import hypotest as ht
 import tiny
-from hypotest import instruments
-from hypotest.instruments.attention import repeated_tokens
+from hypotest.analysis import instruments
+from hypotest.analysis.instruments.attention import repeated_tokens
 
 pytest.importorskip("transformer_lens")
 from transformer_lens import head_detector, patching

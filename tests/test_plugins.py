@@ -11,7 +11,9 @@ import transformers
 import hypotest as ht
 import hypotest_plugins
 import tiny
-from hypotest.registry import Registry
+from hypotest.core.registry import Registry
+from hypotest.experiments.checks import experiments_of
+from hypotest.lab.metrics import metrics_of
 from test_plugins_tutorial import PAGE, cli, install
 
 HEADER = "import hypotest as ht\n"
@@ -66,7 +68,7 @@ def test_an_installed_plugin_that_fails_to_load_is_named(tmp_path, monkeypatch):
 
 def test_one_file_under_two_spellings_is_loaded_once(tmp_path):
     Path("mine.py").write_text(NAMED.format("mine"))
-    assert "mine" in Registry(["mine.py", "./mine.py", tmp_path / "mine.py"]).experiments()
+    assert "mine" in experiments_of(Registry(["mine.py", "./mine.py", tmp_path / "mine.py"]))
 
 
 def test_an_object_is_a_plugin():
@@ -75,8 +77,8 @@ def test_an_object_is_a_plugin():
         def hypotest_metrics(self):
             yield ht.Metric("mine", abs)
 
-    assert "mine" in Registry(Metrics()).metrics()
-    assert "mine" not in Registry().metrics()
+    assert "mine" in metrics_of(Registry(Metrics()))
+    assert "mine" not in metrics_of(Registry())
 
 
 @pytest.fixture

@@ -11,7 +11,8 @@ import torch
 import hypotest as ht
 import hypotest_plugins as built_in
 import tiny
-from hypotest.registry import Registry
+from hypotest.core.registry import Registry
+from hypotest.experiments.checks import experiments_of
 from hypotest.testing import ContractError, check_experiment, tiny_hypothesis
 
 
@@ -60,7 +61,7 @@ def test_built_in_experiments_keep_the_contract(experiment, graph):
 
 
 def test_no_built_in_experiment_is_left_out():
-    installed = Registry().experiments().values()
+    installed = experiments_of(Registry()).values()
     own = {one.name for one in installed if type(one).__module__.startswith("hypotest_plugins.")}
     assert own == {experiment.name for experiment, _ in BUILT_IN}
 

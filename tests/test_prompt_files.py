@@ -9,8 +9,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from hypotest.errors import InputError
-from hypotest.tasks import Task, files
+from hypotest.core.errors import InputError
+from hypotest.data import files
+from hypotest.tasks import Task
 
 ROWS = [
     {"clean": "Anna met Tom, and Tom told", "corrupt": "Zoë met Sam, and Ben told", "answer": "Anna", "foil": "Tom"},

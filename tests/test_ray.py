@@ -14,10 +14,10 @@ import torch
 
 import hypotest as ht
 from benchmarks.calibration import wired
-from hypotest.evidence.units import Unit, measure
-from hypotest.record.schema import Record
+from hypotest.core.record import Record
 from hypotest.runner.collect import collect
-from hypotest.runner.parcels import Worker, pack_model, pack_plan
+from hypotest.runner.evidence.units import Unit, measure
+from hypotest.runner.serialization import Worker, pack_model, pack_plan
 from hypotest.runner.session import Session
 from hypotest.runner.workers import staffing
 

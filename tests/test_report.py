@@ -9,14 +9,14 @@ from pathlib import Path
 
 import pytest
 
-from hypotest.plan.plan import BATCH
-from hypotest.record.files import read_record
-from hypotest.record.schema import CheckRecord, Curve, EdgeRecord, GapRecord, NodeRecord, Outcome, Record, Variation
+from hypotest.core.record import CheckRecord, Curve, EdgeRecord, GapRecord, NodeRecord, Outcome, Record, Variation
+from hypotest.core.record_files import read_record
+from hypotest.report.formatting import status_of
 from hypotest.report.methods import methods_of
 from hypotest.report.page import notebook_html, page_html
-from hypotest.report.words import status_of
+from hypotest.runner.plan.plan import BATCH
+from hypotest.runner.verdict.control_comparison import REMATCHES
 from hypotest.stats import controls
-from hypotest.verdict.contest import REMATCHES
 
 FIXTURE = Path(__file__).parent / "data" / "record-format-1.json"
 HOSTILE = [

@@ -9,7 +9,7 @@ import subprocess
 
 import pytest
 
-from hypotest.record.files import read_record
+from hypotest.core.record_files import read_record
 from hypotest.report.page import notebook_html, page_html
 from test_report import FIXTURE, HOSTILE, dense, hostile, record, saved
 

@@ -11,8 +11,8 @@ from markdown_it import MarkdownIt
 from typer.testing import CliRunner
 
 from hypotest.cli import app
-from hypotest.errors import InputError
-from hypotest.record.files import home, read_record, save_record
+from hypotest.core.errors import InputError
+from hypotest.core.record_files import home, read_record, save_record
 from hypotest.report.tables import csv_table, latex_table, markdown_table
 from test_report import FIXTURE, HOSTILE, Page, dense, hostile, reads_as, record, saved
 

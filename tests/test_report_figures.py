@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
-from hypotest.record.schema import CheckRecord, Curve, EdgeRecord, NodeRecord
+from hypotest.core.record import CheckRecord, Curve, EdgeRecord, NodeRecord
 from hypotest.report import svg
 from hypotest.report.circuit import circuit_figure
 from hypotest.report.effects import strips_of

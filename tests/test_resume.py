@@ -16,10 +16,10 @@ import torch
 
 import hypotest as ht
 from benchmarks.calibration import wired
-from hypotest.evidence.evidence import in_process
+from hypotest.core import record_files as files
 from hypotest.models.source import ModelSource
-from hypotest.record import files
 from hypotest.runner.collect import collect
+from hypotest.runner.evidence.evidence import in_process
 from hypotest.runner.session import Session
 from hypotest_plugins import ActivationPatching
 

@@ -12,11 +12,11 @@ import hypotest as ht
 from benchmarks.error_rates import synthetic
 from benchmarks.error_rates.replay import Replay
 from benchmarks.error_rates.table import Row, misses
-from hypotest.record.schema import Outcome
+from hypotest.core.record import Outcome
+from hypotest.runner.verdict import sequential
 from hypotest.stats.bootstrap import Design
 from hypotest.stats.ratio import Ratio
 from hypotest.stats.thresholds import Look, Threshold, looks_at
-from hypotest.verdict import sequential
 
 ALPHA, BATCH = 0.05, 32
 PASS, FAIL, OPEN = Outcome.PASS, Outcome.FAIL, Outcome.INCONCLUSIVE

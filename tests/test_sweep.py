@@ -12,7 +12,7 @@ import pytest
 
 import hypotest as ht
 import tiny
-from hypotest import instruments
+from hypotest.analysis import instruments
 from hypotest.cli import main
 from hypotest.cli.options import rows_to_read
 from hypotest.cli.sweep import BUILT_IN_ROWS

@@ -3,7 +3,7 @@
 import pytest
 
 from hypotest import tasks
-from hypotest.errors import InputError
+from hypotest.core.errors import InputError
 from hypotest.tasks import Task
 
 ROW = {"clean": "a b", "corrupt": "a c", "answer": "d", "foil": "e"}

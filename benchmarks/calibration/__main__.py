@@ -11,7 +11,7 @@ from transformers.utils import logging
 from benchmarks.calibration.kinds import GPT2, KINDS
 from benchmarks.calibration.study import Judged, judge
 from benchmarks.calibration.table import misses, table
-from hypotest.record.files import home
+from hypotest.core.record_files import home
 
 
 def cases_of(name: str, count: int, resume: bool, models: Path, draw: int) -> list[Judged]:

@@ -7,10 +7,10 @@ import numpy as np
 
 from benchmarks.calibration.cases import Case
 from benchmarks.calibration.kinds import KINDS
-from hypotest.plan.plan import Plan
-from hypotest.record.schema import Result
+from hypotest.core.record import Result
+from hypotest.runner.plan.plan import Plan
 from hypotest.runner.session import Session
-from hypotest.verdict.contest import scores_of
+from hypotest.runner.verdict.control_comparison import scores_of
 
 MEMORY = 3  # GB, which keeps all of GPT-2's unedited runs on the shared IOI prompts
 

@@ -13,7 +13,7 @@ import numpy as np
 from benchmarks.error_rates import synthetic, trained
 from benchmarks.error_rates.replay import Replay
 from benchmarks.error_rates.table import Row, misses, tables
-from hypotest.record.files import home
+from hypotest.core.record_files import home
 from hypotest.stats.bootstrap import Design
 
 SIZES, SAMPLES = (24, 50, 100, 1024), 400

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hypotest.instruments.effects import ratio_interval
-from hypotest.record.schema import Outcome
+from hypotest.analysis.instruments.effects import ratio_interval
+from hypotest.core.record import Outcome
 from hypotest.stats.bootstrap import Design
 from hypotest.stats.ratio import Ratio
 from hypotest.stats.thresholds import Threshold, looks_at

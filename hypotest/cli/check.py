@@ -24,7 +24,7 @@ def check(
     hypotheses = targets.hypotheses_of(paths, example, keywords, given, top, plugins or [])
     options.import_libraries()
 
-    from hypotest.plan.view import plan_view
+    from hypotest.report.plan import plan_view
     from hypotest.report.terminal import console
     from hypotest.runner.session import Session
 

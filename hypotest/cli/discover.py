@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from hypotest.cli import options
-from hypotest.errors import InputError
+from hypotest.core.errors import InputError
 
 if TYPE_CHECKING:
     from rich.table import Table
 
-    from hypotest.discovery import Discovery
+    from hypotest.analysis.discovery import Discovery
 
 
 def discover(
@@ -37,10 +37,10 @@ def discover(
     _check_output(output)
     given = options.task_of(prompts, task, join, bos, metric)
 
-    from hypotest import discovery
-    from hypotest.discovery.source import hypothesis_file
-    from hypotest.record.files import write_atomically
-    from hypotest.record.history import note_read
+    from hypotest.analysis import discovery
+    from hypotest.analysis.discovery.source import hypothesis_file
+    from hypotest.core.record_files import write_atomically
+    from hypotest.data.history import note_read
     from hypotest.report.terminal import Section, console, text
 
     found = discovery.discover(
@@ -68,7 +68,7 @@ def discover(
 
 def _check_output(output: Path) -> None:
     """Before the search, so that none is wasted, and again after it, so that no file is lost."""
-    from hypotest.record.outputs import check_new
+    from hypotest.core.outputs import check_new
 
     if output.suffix != ".py":
         raise InputError(f"a hypothesis file's name ends in .py, and {output} does not.")
@@ -76,8 +76,8 @@ def _check_output(output: Path) -> None:
 
 
 def _nodes(found: Discovery) -> Table:
+    from hypotest.report.formatting import number
     from hypotest.report.terminal import table, text
-    from hypotest.report.words import number
 
     rows, circuit = table("node", "components (the recovery lost without each)"), found.hypothesis.circuit
     for node in circuit.nodes:

@@ -10,7 +10,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from hypotest.errors import InputError
+from hypotest.core.errors import InputError
+from hypotest.experiments.checks import experiments_of
 
 
 def new(
@@ -42,9 +43,9 @@ def _hypothesis(path: Path, name: str) -> tuple[dict[Path, str], list[str]]:
 
 
 def _plugin(folder: Path, name: str) -> tuple[dict[Path, str], list[str]]:
-    from hypotest.registry import Registry
+    from hypotest.core.registry import Registry
 
-    module, experiments = f"hypotest_{name}", Registry().experiments()
+    module, experiments = f"hypotest_{name}", experiments_of(Registry())
     taken = {"circuits", *experiments, *(claim for experiment in experiments.values() for claim in experiment.claims)}
     if name in taken or util.find_spec(module):
         raise InputError(f"an installed experiment, claim or package already uses the name {name!r}. Choose another.")
@@ -65,7 +66,7 @@ def _filled(template: str, **fields: str) -> str:
 
 
 def _write(target: Path, files: dict[Path, str]) -> None:
-    from hypotest.record.outputs import check_new
+    from hypotest.core.outputs import check_new
 
     check_new(target)
     try:

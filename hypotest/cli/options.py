@@ -15,11 +15,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from hypotest.errors import InputError, choose
+from hypotest.core.errors import InputError, choose
 
 if TYPE_CHECKING:
-    from hypotest.tasks.rows import Row
-    from hypotest.tasks.task import Task
+    from hypotest.data.rows import Row
+    from hypotest.data.task import Task
 
 GPT2 = "openai-community/gpt2"
 TASKS = ("ioi", "induction", "greater-than")
@@ -133,7 +133,7 @@ def rows_to_read(task: Task, limit: int | None, default: int, all_rows: bool) ->
 
     A file that is too small for a verdict is read whole.
     """
-    from hypotest.tasks.exploration import FEWEST_ROWS
+    from hypotest.data.exploration import FEWEST_ROWS
 
     limit = limit or (default if task.generated else len(task))
     if all_rows or (not task.generated and len(task) < FEWEST_ROWS):
@@ -146,10 +146,10 @@ def rows_to_read(task: Task, limit: int | None, default: int, all_rows: bool) ->
 
 def note_reading(rows: Sequence[Row]) -> None:
     """Before a reading is shown, put its prompts in the history, so that later verdicts leave them out."""
-    from hypotest.record.history import note_read
+    from hypotest.data.exploration import is_exploration
+    from hypotest.data.history import note_read
+    from hypotest.report.formatting import counted
     from hypotest.report.terminal import console, text
-    from hypotest.report.words import counted
-    from hypotest.tasks.exploration import is_exploration
 
     note_read(row["clean"] for row in rows)
     if spent := sum(not is_exploration(row) for row in rows):

@@ -1,22 +1,25 @@
 """hypotest plugins"""
 
 from hypotest.cli import options
+from hypotest.experiments.checks import experiments_of
+from hypotest.lab.metrics import metrics_of
+from hypotest.models.family import families_of
 
 
 def plugins(extra: options.Plugins = None) -> None:
     """List the installed experiments, metrics, model families and circuit readers."""
-    from hypotest.plan.checks import Experiment, options_of
-    from hypotest.registry import Registry
+    from hypotest.core.registry import Registry
+    from hypotest.experiments.checks import Experiment, options_of
     from hypotest.report.terminal import console, table, text
 
     registry, rows = Registry(extra or ()), table("experiment", "claims", "options", "from")
-    registry.experiments()
+    experiments_of(registry)
     for plugin, experiment in registry.provided("hypotest_experiments", Experiment):
         settings = ", ".join(f"{name}={value!r}" for name, value in options_of(experiment).items())
         rows.add_row(*map(text, (experiment.name, ", ".join(experiment.claims), settings, plugin)))
     others = {
-        "Metrics": list(registry.metrics()),
-        "Model families": list(registry.families()),
+        "Metrics": list(metrics_of(registry)),
+        "Model families": list(families_of(registry)),
         "Circuit readers": registry.readers(),
     }
     screen = console()

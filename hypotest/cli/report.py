@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from hypotest.cli.options import Force
-from hypotest.errors import InputError
+from hypotest.core.errors import InputError
 
 Source = Annotated[Path | None, Argument(metavar="RECORD", help="A saved record. Default: the latest run's.")]
 
@@ -21,13 +21,13 @@ def report(
     force: Force = False,
 ) -> None:
     """Make a page, figures or tables from a saved record. With no option, write the page in .hypotest/reports."""
-    from hypotest.record.files import home, read_record
-    from hypotest.record.outputs import check_replaceable, write_output
+    from hypotest.core.outputs import check_replaceable, write_output
+    from hypotest.core.record_files import home, read_record
     from hypotest.report import tables
     from hypotest.report.figures import figures_of
+    from hypotest.report.formatting import counted, unfinished
     from hypotest.report.page import page_html
     from hypotest.report.terminal import console, text
-    from hypotest.report.words import counted, unfinished
 
     source = source or _latest(home() / "records")
     if not any((html, svg, csv, markdown, latex)):

@@ -45,7 +45,7 @@ def run(
     metric: options.MetricName = None,
 ) -> ExitCode:
     """Try to falsify hypotheses. Run it again after an interruption, and it resumes."""
-    from hypotest.record.outputs import check_replaceable
+    from hypotest.core.outputs import check_replaceable
     from hypotest.report.terminal import console, result_view, summary, text
 
     if html:

@@ -12,10 +12,10 @@ from typer import Argument, Option
 
 from hypotest.cli import options
 from hypotest.cli.options import count
-from hypotest.errors import InputError
+from hypotest.core.errors import InputError
 
 if TYPE_CHECKING:
-    from hypotest.sae import Example
+    from hypotest.analysis.sae import Example
 
 app = typer.Typer(help="Train a small sparse autoencoder, or list an SAE's features for a task.", rich_markup_mode=None)
 
@@ -51,7 +51,7 @@ def train(
     bos: options.Bos = True,
 ) -> None:
     """Train a small SAE for each sparsity, and show fidelity against L0 on held-out rows."""
-    from hypotest.record.outputs import check_new
+    from hypotest.core.outputs import check_new
 
     if [prompts, task, text].count(None) != 2:
         raise InputError("give one of --prompts FILE, --task NAME and --text FILE.")

@@ -10,7 +10,7 @@ from typer import Argument, Option
 from hypotest.cli import options
 from hypotest.cli.options import count
 from hypotest.cli.sweep_kinds import KINDS, LISTING, instrument_of
-from hypotest.errors import InputError, choose
+from hypotest.core.errors import InputError, choose
 
 BUILT_IN_ROWS, PROBE_ROWS = 32, 128
 
@@ -83,13 +83,13 @@ def sweep(
         rows = options.rows_to_read(rows, 1 if KINDS[kind].reads == "prompt" else limit, default, all_rows)
     options.import_libraries()
 
-    from hypotest.instruments import show_progress
-    from hypotest.instruments.picture import format_of
+    from hypotest.analysis.instruments import show_progress
+    from hypotest.analysis.instruments.picture import format_of
+    from hypotest.core.outputs import check_replaceable, note_written
+    from hypotest.core.record_files import home, new_record_path
+    from hypotest.data.task import Task
     from hypotest.lab.lab import Lab
-    from hypotest.record.files import home, new_record_path
-    from hypotest.record.outputs import check_replaceable, note_written
     from hypotest.report import terminal
-    from hypotest.tasks.task import Task
 
     given = {name: value for name, value in offered.items() if value is not None}
     instrument, arguments = instrument_of(kind, given, offered)

@@ -6,10 +6,10 @@ import inspect
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from hypotest.errors import InputError
+from hypotest.core.errors import InputError
 
 if TYPE_CHECKING:
-    from hypotest.instruments import Readout
+    from hypotest.analysis.instruments import Readout
 
 
 class Kind(NamedTuple):
@@ -49,7 +49,7 @@ LISTING = "\b\nKinds:\n" + "\n".join(f"  {name:<16} {kind.summary}" for name, ki
 
 def instrument_of(kind: str, given: dict[str, Any], offered: Iterable[str]) -> tuple[Callable[..., Readout], dict]:
     """The kind's instrument, and the value of each of its arguments that is among the `offered` options."""
-    from hypotest import instruments
+    from hypotest.analysis import instruments
 
     function = getattr(instruments, KINDS[kind].instrument)
     parameters = inspect.signature(function).parameters

@@ -9,11 +9,11 @@ from typer import Argument, Option
 
 from hypotest.cli import options
 from hypotest.cli.options import Exit, ExitCode, complain
-from hypotest.errors import InputError, choose
+from hypotest.core.errors import InputError, choose
 
 if TYPE_CHECKING:
-    from hypotest.hypothesis.hypothesis import Hypothesis
-    from hypotest.tasks.task import Task
+    from hypotest.data.task import Task
+    from hypotest.experiments.hypothesis import Hypothesis
 
 Paths = Annotated[
     list[str] | None, Argument(metavar="PATH[::NAME]...", help="Hypothesis files, folders or circuit files.")
@@ -64,8 +64,8 @@ def hypotheses_of(
 
 
 def _from_circuit(path: Path, task: Task | None, top: int | None, plugins: list[str]) -> Hypothesis:
-    from hypotest.circuits.files import read_circuit
-    from hypotest.hypothesis.hypothesis import Hypothesis
+    from hypotest.data.circuits.files import read_circuit
+    from hypotest.experiments.hypothesis import Hypothesis
 
     graph = read_circuit(path, top, plugins)
     if task is None:

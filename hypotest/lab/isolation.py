@@ -8,59 +8,59 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hypotest.engine.program import LOGITS, Activations, At, Mask, Op, Point, Program, onwards
-from hypotest.hypothesis.architecture import Architecture
-from hypotest.hypothesis.circuit import Circuit
-from hypotest.hypothesis.sites import Site
-from hypotest.lab.edits import Isolate
-from hypotest.lab.frame import Frame, point_of
+from hypotest.backends.program import LOGITS, Activations, At, Mask, Op, Point, Program, onwards
+from hypotest.core.architecture import Architecture
+from hypotest.core.circuit import Circuit
+from hypotest.core.edits import Isolate
+from hypotest.core.sites import Site
 from hypotest.lab.paths import ports_of
+from hypotest.lab.prompt_batch import PromptBatch, point_of
 from hypotest.lab.sources import named_source, replacements, source_key
 
 
-def _ablated(frame: Frame, source: str, *, mlps: bool, embedding: bool = False) -> Activations:
+def _ablated(batch: PromptBatch, source: str, *, mlps: bool, embedding: bool = False) -> Activations:
     """The run with all heads replaced, and the MLPs and the embedding if so asked."""
-    architecture, engine = frame.architecture, frame.engine
+    architecture, engine = batch.architecture, batch.engine
 
     def record() -> Activations:
-        base = engine.blank(frame.chunk) if embedding else frame.activations(frame.on)
+        base = engine.blank(batch.chunk) if embedding else batch.activations(batch.on)
         sites = [*architecture.all_heads(), *architecture.all_mlps() * mlps, *[Site("input")] * embedding]
-        ops = replacements(frame, sites, source, base)
+        ops = replacements(batch, sites, source, base)
         for op in ops if embedding else ():
             op.changes = op.where
-        return engine.record(frame.chunk, Program(base, ops, frozen=("heads", "mlp") if mlps else ("heads",)))
+        return engine.record(batch.chunk, Program(base, ops, frozen=("heads", "mlp") if mlps else ("heads",)))
 
     def cached() -> Activations:
-        return engine.cached(("ablated", mlps, embedding, frame.chunk.key(frame.on), source_key(frame, source)), record)
+        return engine.cached(("ablated", mlps, embedding, batch.chunk.key(batch.on), source_key(batch, source)), record)
 
-    return frame.remember(("ablated", source, mlps, embedding), cached)
+    return batch.remember(("ablated", source, mlps, embedding), cached)
 
 
-def _moving(frame: Frame, source: str) -> Mask:
+def _moving(batch: PromptBatch, source: str) -> Mask:
     """The tokens at which the source may differ from the run."""
-    chunk = frame.chunk
-    if source not in frame.prompts.columns:
+    chunk = batch.chunk
+    if source not in batch.prompts.columns:
         return chunk.real
-    return frame.remember(("moving", source), lambda: onwards(chunk.ids(source) != chunk.ids(frame.on)) & chunk.real)
+    return batch.remember(("moving", source), lambda: onwards(chunk.ids(source) != chunk.ids(batch.on)) & chunk.real)
 
 
-def _kept(frame: Frame, sites: Iterator[Site] | tuple[Site, ...]) -> dict[Point, Mask]:
+def _kept(batch: PromptBatch, sites: Iterator[Site] | tuple[Site, ...]) -> dict[Point, Mask]:
     """For each sublayer, a mask [rows, tokens, heads] of the sites in it. An MLP counts as head 0."""
-    kept: dict[Point, Mask] = defaultdict(lambda: np.zeros((*frame.chunk.real.shape, frame.architecture.heads), bool))
+    kept: dict[Point, Mask] = defaultdict(lambda: np.zeros((*batch.chunk.real.shape, batch.architecture.heads), bool))
     for site in sites:
-        kept[point_of(site)][..., site.head] |= frame.where(site.at)
+        kept[point_of(site)][..., site.head] |= batch.where(site.at)
     return kept
 
 
-def isolated_nodes(frame: Frame, edit: Isolate) -> Program:
-    base = _ablated(frame, edit.source, mlps=not edit.keep_mlps)
+def isolated_nodes(batch: PromptBatch, edit: Isolate) -> Program:
+    base = _ablated(batch, edit.source, mlps=not edit.keep_mlps)
     program = Program(
-        base, frozen=("heads",) if edit.keep_mlps else ("heads", "mlp"), stale=_moving(frame, edit.source)
+        base, frozen=("heads",) if edit.keep_mlps else ("heads", "mlp"), stale=_moving(batch, edit.source)
     )
-    for point, kept in _kept(frame, frame.architecture.expand(edit.circuit.sites())).items():
+    for point, kept in _kept(batch, batch.architecture.expand(edit.circuit.sites())).items():
         where = program.free[point] = np.asarray(kept.any(axis=-1))
         if point.kind == "heads":
-            program.ops.append(_keeping(point, where, frame.engine.tensor(kept), base[point]))
+            program.ops.append(_keeping(point, where, batch.engine.tensor(kept), base[point]))
     return program
 
 
@@ -94,28 +94,28 @@ class _Change:
 class _Edges:
     """The stream itself stays the source's. Each receiver reads it plus the changes of its own senders."""
 
-    def __init__(self, frame: Frame, edit: Isolate) -> None:
-        self.frame, self.moving = frame, _moving(frame, edit.source)
-        is_run = edit.source in frame.prompts.columns
+    def __init__(self, batch: PromptBatch, edit: Isolate) -> None:
+        self.batch, self.moving = batch, _moving(batch, edit.source)
+        is_run = edit.source in batch.prompts.columns
         self.base = (
-            frame.activations(edit.source) if is_run else _ablated(frame, edit.source, mlps=True, embedding=True)
+            batch.activations(edit.source) if is_run else _ablated(batch, edit.source, mlps=True, embedding=True)
         )
         self.changes: dict[Site, _Change] = {}
-        self.program = Program(self.base, frozen=("heads", "mlp"), stale=None if is_run else frame.chunk.real)
+        self.program = Program(self.base, frozen=("heads", "mlp"), stale=None if is_run else batch.chunk.real)
         # receiving point -> head -> sending component -> the (sender's, receiver's) positions of its edges
         inputs: dict[Point, dict[int, dict[Site, set]]] = defaultdict(lambda: defaultdict(lambda: defaultdict(set)))
-        links = _links(edit.circuit, frame.architecture, edit.keep_mlps)
+        links = _links(edit.circuit, batch.architecture, edit.keep_mlps)
         for sender, receiver, into in links:
-            for point, position in ports_of(frame, receiver, into):
+            for point, position in ports_of(batch, receiver, into):
                 inputs[point][receiver.head][sender.component].add((sender.at, position))
         for point, heads in inputs.items():
             self._feed(point, heads)
-        for point, kept in _kept(frame, tuple({sender: None for sender, _, _ in links})).items():
+        for point, kept in _kept(batch, tuple({sender: None for sender, _, _ in links})).items():
             self._record(point, kept & self.moving[..., None])
         start, where = Point("stream"), np.nonzero(self.moving)
-        at = frame.engine.tensor(where[0]), frame.engine.tensor(where[1])
+        at = batch.engine.tensor(where[0]), batch.engine.tensor(where[1])
         self._keep(
-            Site("input"), frame.activations(frame.on)[start][at] - named_source(frame, edit.source)[start][at], at
+            Site("input"), batch.activations(batch.on)[start][at] - named_source(batch, edit.source)[start][at], at
         )
 
     def _keep(self, sender: Site, change: Tensor, at: At) -> None:
@@ -134,18 +134,18 @@ class _Edges:
             if point.kind == "mlp":
                 self._keep(Site("mlp", point.index), values - base, at)
                 return base
-            outputs = self.frame.engine.network.layer(point.index).outputs
+            outputs = self.batch.engine.network.layer(point.index).outputs
             for head in heads:
                 self._keep(Site("head", point.index, head), (values[:, head] - base[:, head]) @ outputs[head], at)
             return base
 
         where = self.program.free[point] = np.asarray(kept.any(axis=-1))
         self.program.ops.append(Op(point, where, record, reads=True))
-        self.program.scratch += 4 * len(heads) * int(where.sum()) * self.frame.architecture.width
+        self.program.scratch += 4 * len(heads) * int(where.sum()) * self.batch.architecture.width
 
     def _mask(self, positions: frozenset[tuple[str | None, str | None]]) -> Mask:
-        where = self.frame.where
-        return self.frame.remember(positions, lambda: np.logical_or.reduce([where(a) & where(b) for a, b in positions]))
+        where = self.batch.where
+        return self.batch.remember(positions, lambda: np.logical_or.reduce([where(a) & where(b) for a, b in positions]))
 
     def _feed(self, point: Point, heads: dict[int, dict[Site, set]]) -> None:
         readers: dict[tuple[Site, frozenset], list[int]] = defaultdict(list)
@@ -157,7 +157,7 @@ class _Edges:
             streams = stream.repeat(len(heads), 1, 1)
             for (sender, positions), numbers in readers.items():
                 if change := self.changes.get(sender):
-                    index = change.index[at] * self.frame.engine.tensor(self._mask(positions))[at]
+                    index = change.index[at] * self.batch.engine.tensor(self._mask(positions))[at]
                     values = change.values.index_select(0, index)
                     for number in numbers:
                         streams[number] += values
@@ -169,5 +169,5 @@ class _Edges:
         self.program.ops.append(Op(point, where, feed, where, heads=tuple(heads)))
 
 
-def isolated_edges(frame: Frame, edit: Isolate) -> Program:
-    return _Edges(frame, edit).program
+def isolated_edges(batch: PromptBatch, edit: Isolate) -> Program:
+    return _Edges(batch, edit).program

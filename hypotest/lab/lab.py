@@ -12,21 +12,22 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from hypotest.engine.program import onwards
-from hypotest.errors import InputError, choose
-from hypotest.hypothesis.sites import Site, SitesLike, parse_site, parse_sites
+from hypotest.backends.program import onwards
+from hypotest.core.edits import Edits, flattened
+from hypotest.core.errors import InputError, choose
+from hypotest.core.registry import registry_of
+from hypotest.core.sites import Site, SitesLike, parse_site, parse_sites
+from hypotest.data.task import Task
 from hypotest.lab import passes
-from hypotest.lab.edits import Edits, flattened
-from hypotest.lab.frame import Frame, point_of
-from hypotest.lab.metrics import Metric
+from hypotest.lab.answer_spacing import check_spelling
+from hypotest.lab.metrics import Metric, metrics_of
+from hypotest.lab.prompt_batch import PromptBatch, point_of
 from hypotest.lab.prompts import Prompts
-from hypotest.lab.spelling import check_spelling
+from hypotest.models.family import families_of
 from hypotest.models.source import open_model
-from hypotest.registry import registry_of
-from hypotest.tasks.task import Task
 
 if TYPE_CHECKING:
-    from hypotest.engine.engine import Engine
+    from hypotest.backends.engine import Engine
 
 CHUNK_ROWS = 32
 T = TypeVar("T")
@@ -57,7 +58,7 @@ class Lab:
         if memory is not None and not memory > 0:
             raise InputError(f"memory is a number of GB above 0, not {memory!r}.")
         self._registry = registry_of(plugins)
-        self.model = open_model(model, self._registry.families(), tokenizer, device)
+        self.model = open_model(model, families_of(self._registry), tokenizer, device)
         self.architecture, self.task, self.seed, self.memory = self.model.architecture, task, seed, memory
         self.prompts = Prompts(task, self.model.tokenizer, self.architecture.context)
         self.metric = self._metric(metric or task.metric or "logit_difference")
@@ -72,7 +73,7 @@ class Lab:
         if callable(metric):
             metric = Metric(getattr(metric, "__name__", "custom"), metric)
         elif not isinstance(metric, Metric):
-            choose("metric", metric, metrics := self._registry.metrics())
+            choose("metric", metric, metrics := metrics_of(self._registry))
             metric = metrics[metric]
         for index, row in enumerate(self.prompts.encoded if metric.needs_foil else ()):
             if not row.foils:
@@ -158,23 +159,23 @@ class Lab:
         self.model.engine.set_memory(self.memory)
         return self.model.engine
 
-    def frames(self, on: str = "clean") -> Iterator[Frame]:
+    def batches(self, on: str = "clean") -> Iterator[PromptBatch]:
         """The rows, in chunks that fit the memory budget."""
         lengths = [sum(self.prompts.encoded[row].extent) for row in self.rows]
         start, budget = 0, self.engine.chunk_tokens
         while start < len(self):
             longest = np.maximum.accumulate(lengths[start : start + CHUNK_ROWS])
             size = max(1, int((longest * np.arange(1, len(longest) + 1) <= budget).sum()))
-            frame = Frame(self, self.rows, slice(start, start + size), on)
+            batch = PromptBatch(self, self.rows, slice(start, start + size), on)
             if self._unchecked:
-                check_spelling(frame)
+                check_spelling(batch)
                 self._unchecked.clear()
-            yield frame
+            yield batch
             start += size
 
     def chunks(self) -> Iterator[Lab]:
         """Views of as many rows as are run at once. Finishing one before the next reuses its unedited runs."""
-        return (self.select(frame.rows) for frame in self.frames())
+        return (self.select(batch.rows) for batch in self.batches())
 
     def run(self, *edits: Edits, on: str = "clean", rows: RowsLike = None, metric: Any = None) -> np.ndarray:
         """The metric for each prompt, with all the edits applied."""
@@ -189,7 +190,7 @@ class Lab:
     ) -> np.ndarray:
         """[runs, prompts]. Each run is an edit or a list of them; all are planned and batched together."""
         listed, chosen = [flattened(edits) for edits in runs], self.metric if metric is None else self._metric(metric)
-        return np.concatenate([passes.scores(frame, listed, chosen) for frame in self.select(rows).frames(on)], axis=1)
+        return np.concatenate([passes.scores(batch, listed, chosen) for batch in self.select(rows).batches(on)], axis=1)
 
     @overload
     def read(self, sites: str | Site, on: str = ..., rows: RowsLike = ..., edits: Edits = ...) -> Tensor: ...  # type: ignore[overload-overlap]
@@ -212,15 +213,15 @@ class Lab:
         """For each (sites, edits), the list of those sites' activations under those edits."""
         pairs = [(self._readable(sites), flattened(edits)) for sites, edits in runs]
         sites, edits = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
-        chunks = [passes.readings(frame, edits, sites) for frame in self.select(rows).frames(on)]
+        chunks = [passes.readings(batch, edits, sites) for batch in self.select(rows).batches(on)]
         return [[joined(parts) for parts in zip(*run, strict=True)] for run in zip(*chunks, strict=True)]
 
     def gradients(self, sites: SitesLike, on: str = "clean", rows: RowsLike = None, edits: Edits = None) -> Any:
         """The gradient of each prompt's metric at the sites, in the form that `read` gives."""
         listed, chunks = self._readable(sites), []
-        for frame in self.select(rows).frames(on):
-            dense = passes.gradients(frame, flattened(edits), passes.masks_of(frame, listed), self.metric)
-            chunks.append([passes.site_values(frame, site, dense[point_of(site)]) for site in listed])
+        for batch in self.select(rows).batches(on):
+            dense = passes.gradients(batch, flattened(edits), passes.masks_of(batch, listed), self.metric)
+            chunks.append([passes.site_values(batch, site, dense[point_of(site)]) for site in listed])
         values = [joined(parts) for parts in zip(*chunks, strict=True)]
         return values[0] if isinstance(sites, str | Site) else values
 

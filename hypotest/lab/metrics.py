@@ -6,7 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from hypotest.hooks import hookimpl
+from hypotest.core.hooks import hookimpl
+from hypotest.core.registry import Registry
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -55,3 +56,7 @@ def hypotest_metrics() -> list[Metric]:
         Metric("log_probability", log_probability),
         Metric("negative_kl", negative_kl),
     ]
+
+
+def metrics_of(registry: Registry) -> dict[str, Metric]:
+    return registry.named("hypotest_metrics", Metric)

@@ -1,4 +1,4 @@
-"""The three things done with one frame: score its runs, read their activations, and take gradients."""
+"""The three things done with one batch: score its runs, read their activations, and take gradients."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -6,28 +6,28 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hypotest.engine.program import Mask, Op, Point, Program
-from hypotest.errors import InputError
-from hypotest.hypothesis.sites import Site
-from hypotest.lab.edits import Edit
-from hypotest.lab.frame import Frame, point_of
+from hypotest.backends.program import Mask, Op, Point, Program
+from hypotest.core.edits import Edit
+from hypotest.core.errors import InputError
+from hypotest.core.sites import Site
 from hypotest.lab.metrics import Metric
 from hypotest.lab.prediction import Prediction
 from hypotest.lab.programs import programs_of
+from hypotest.lab.prompt_batch import PromptBatch, point_of
 
 WINDOW_ROWS = 2048  # runs are planned together, this many rows' worth at a time
 SCORED_TOKENS = 256  # how many tokens a metric sees at once, since it may unembed them all
 
 
-def _windows(frame: Frame, runs: Sequence[Sequence[Edit]]) -> Iterator[tuple[int, list[Program]]]:
-    size = max(1, WINDOW_ROWS // len(frame.rows))
+def _windows(batch: PromptBatch, runs: Sequence[Sequence[Edit]]) -> Iterator[tuple[int, list[Program]]]:
+    size = max(1, WINDOW_ROWS // len(batch.rows))
     for start in range(0, len(runs), size):
-        yield start, programs_of(frame, runs[start : start + size])
+        yield start, programs_of(batch, runs[start : start + size])
 
 
-def measured(frame: Frame, streams: Tensor, metric: Metric) -> Tensor:
+def measured(batch: PromptBatch, streams: Tensor, metric: Metric) -> Tensor:
     """The metric [runs, rows] of normed final streams [runs, rows, scored tokens, width]."""
-    values = metric.function(Prediction(frame, streams))
+    values = metric.function(Prediction(batch, streams))
     if not isinstance(values, Tensor) or values.shape != streams.shape[:2]:
         raise InputError(
             f"the metric {metric.name} must return a tensor [runs, prompts], here {list(streams.shape[:2])}."
@@ -36,63 +36,65 @@ def measured(frame: Frame, streams: Tensor, metric: Metric) -> Tensor:
 
 
 @torch.no_grad()
-def scores(frame: Frame, runs: Sequence[Sequence[Edit]], metric: Metric) -> np.ndarray:
+def scores(batch: PromptBatch, runs: Sequence[Sequence[Edit]], metric: Metric) -> np.ndarray:
     """[runs, rows]."""
-    values = np.empty((len(runs), len(frame.rows)))
-    for start, programs in _windows(frame, runs):
-        for indices, streams in frame.engine.final_streams(frame.chunk, programs):
+    values = np.empty((len(runs), len(batch.rows)))
+    for start, programs in _windows(batch, runs):
+        for indices, streams in batch.engine.final_streams(batch.chunk, programs):
             parts = streams.split(max(1, SCORED_TOKENS // streams.shape[1:3].numel()))
-            values[start + np.array(indices)] = torch.cat([measured(frame, p, metric) for p in parts]).cpu().numpy()
+            values[start + np.array(indices)] = torch.cat([measured(batch, p, metric) for p in parts]).cpu().numpy()
     return values
 
 
-def site_values(frame: Frame, site: Site, dense: Tensor) -> Tensor:
+def site_values(batch: PromptBatch, site: Site, dense: Tensor) -> Tensor:
     """One site's part of a point's tensor [rows, tokens, ...]."""
-    return frame.at_position(dense[:, :, site.head] if site.kind == "head" else dense, site.at)
+    return batch.at_position(dense[:, :, site.head] if site.kind == "head" else dense, site.at)
 
 
-def masks_of(frame: Frame, sites: Sequence[Site]) -> dict[Point, Mask]:
+def masks_of(batch: PromptBatch, sites: Sequence[Site]) -> dict[Point, Mask]:
     masks: dict[Point, Mask] = {}
     for site in sites:
-        masks[point_of(site)] = frame.where(site.at) | masks.get(point_of(site), False)
+        masks[point_of(site)] = batch.where(site.at) | masks.get(point_of(site), False)
     return masks
 
 
 @torch.no_grad()
-def readings(frame: Frame, runs: Sequence[Sequence[Edit]], sites: Sequence[Sequence[Site]]) -> list[list[Tensor]]:
+def readings(batch: PromptBatch, runs: Sequence[Sequence[Edit]], sites: Sequence[Sequence[Site]]) -> list[list[Tensor]]:
     """For each run, the values at its own sites."""
     if not any(runs) and all(site.kind == "input" for own in sites for site in own):
-        embedded = frame.engine.embedded(frame.chunk, frame.on)
-        return [[site_values(frame, site, embedded) for site in own] for own in sites]
+        embedded = batch.engine.embedded(batch.chunk, batch.on)
+        return [[site_values(batch, site, embedded) for site in own] for own in sites]
     values = []
-    for start, programs in _windows(frame, runs):
+    for start, programs in _windows(batch, runs):
         wanted = list(zip(programs, sites[start:], strict=False))
-        taken = [{point: p.read(point, mask) for point, mask in masks_of(frame, own).items()} for p, own in wanted]
-        frame.engine.run(frame.chunk, programs)
+        taken = [{point: p.read(point, mask) for point, mask in masks_of(batch, own).items()} for p, own in wanted]
+        batch.engine.run(batch.chunk, programs)
         for (_, own), points in zip(wanted, taken, strict=True):
             dense = {point: reading.dense() for point, reading in points.items()}
-            values.append([site_values(frame, site, dense[point_of(site)]) for site in own])
+            values.append([site_values(batch, site, dense[point_of(site)]) for site in own])
     return values
 
 
-def gradients(frame: Frame, edits: Sequence[Edit], masks: Mapping[Point, Mask], metric: Metric) -> dict[Point, Tensor]:
+def gradients(
+    batch: PromptBatch, edits: Sequence[Edit], masks: Mapping[Point, Mask], metric: Metric
+) -> dict[Point, Tensor]:
     """For each point, the gradient [rows, tokens, ...] of each row's metric. It holds at the masked tokens only."""
-    return program_gradients(frame, programs_of(frame, [edits])[0], masks, metric)
+    return program_gradients(batch, programs_of(batch, [edits])[0], masks, metric)
 
 
 @torch.enable_grad()
 def program_gradients(
-    frame: Frame, program: Program, masks: Mapping[Point, Mask], metric: Metric
+    batch: PromptBatch, program: Program, masks: Mapping[Point, Mask], metric: Metric
 ) -> dict[Point, Tensor]:
     """The same for a program, which may have readings of its own."""
-    architecture, probes = frame.architecture, {}
+    architecture, probes = batch.architecture, {}
     for point, where in masks.items():
         by_head = point.kind in ("heads", "queries", "keys", "values")
         shape = (architecture.heads, architecture.head_width) if by_head else (architecture.width,)
-        probe = probes[point] = frame.engine.network.unembed.bias.new_zeros(*where.shape, *shape).requires_grad_()
+        probe = probes[point] = batch.engine.network.unembed.bias.new_zeros(*where.shape, *shape).requires_grad_()
         program.ops.append(Op(point, where, lambda values, at, probe=probe: values + probe[at], where))  # type: ignore[misc]
-    ((_, streams),) = frame.engine.final_streams(frame.chunk, [program])
-    total = measured(frame, streams, metric).sum()
+    ((_, streams),) = batch.engine.final_streams(batch.chunk, [program])
+    total = measured(batch, streams, metric).sum()
     if not total.requires_grad:
         return {point: probe.detach() for point, probe in probes.items()}
     return dict(zip(probes, torch.autograd.grad(total, list(probes.values()), materialize_grads=True), strict=True))

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
-from hypotest.engine.program import LOGITS, Activations, At, Mask, Op, Point, Program, Reading
-from hypotest.hypothesis.sites import Site
-from hypotest.lab.edits import PatchPath
-from hypotest.lab.frame import Frame
+from hypotest.backends.program import LOGITS, Activations, At, Mask, Op, Point, Program, Reading
+from hypotest.core.edits import PatchPath
+from hypotest.core.sites import Site
+from hypotest.lab.prompt_batch import PromptBatch
 from hypotest.lab.sources import replacements
 
 
-def ports_of(frame: Frame, receiver: Site, into: str) -> Iterator[tuple[Point, str | None]]:
+def ports_of(batch: PromptBatch, receiver: Site, into: str) -> Iterator[tuple[Point, str | None]]:
     """The points at which a receiver reads the stream, each with the position that it reads, or None for all."""
     if receiver.kind == "head":
         yield from ((Point(port, receiver.layer), receiver.at if port == "q" else None) for port in into)
@@ -23,7 +23,7 @@ def ports_of(frame: Frame, receiver: Site, into: str) -> Iterator[tuple[Point, s
     elif receiver.kind == "logits":
         yield LOGITS, None
     elif receiver.kind == "resid":
-        yield Point("stream", frame.architecture.reads(receiver)), receiver.at
+        yield Point("stream", batch.architecture.reads(receiver)), receiver.at
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,40 +35,40 @@ class _Feed:
     changes: Mask
 
 
-def path_programs(frame: Frame, paths: Sequence[PatchPath], base: Activations) -> tuple[list[Program], list[Op]]:
+def path_programs(batch: PromptBatch, paths: Sequence[PatchPath], base: Activations) -> tuple[list[Program], list[Op]]:
     """The carriers, and the ops that feed the receivers once those have run. Paths into one port add up."""
     carriers = []
     feeds: dict[tuple[Point, int], list[_Feed]] = defaultdict(list)
-    nothing = np.zeros_like(frame.chunk.real)
+    nothing = np.zeros_like(batch.chunk.real)
     for path in paths:
-        ops = replacements(frame, path.senders, path.source, base)
+        ops = replacements(batch, path.senders, path.source, base)
         changed = np.logical_or.reduce([nothing, *(op.changes for op in ops if op.changes is not None)])
         carrier = Program(base, ops, frozen=("heads",) if path.through_mlps else ("heads", "mlp"))
         carriers.append(carrier)
         positions: dict[tuple[Point, int, int], set[str | None]] = defaultdict(set)
-        for receiver in frame.architecture.expand(path.receivers):
-            for point, position in ports_of(frame, receiver, path.into):
-                positions[point, frame.architecture.reads(receiver), receiver.head].add(position)
+        for receiver in batch.architecture.expand(path.receivers):
+            for point, position in ports_of(batch, receiver, path.into):
+                positions[point, batch.architecture.reads(receiver), receiver.head].add(position)
         made: dict[tuple[int, bool, frozenset], _Feed] = {}
         for (point, depth, head), read in positions.items():
             if (key := (depth, point == LOGITS, frozenset(read))) not in made:
-                where = np.logical_or.reduce([frame.where(position) for position in read])
-                needed = where & changed & (frame.chunk.scored if point == LOGITS else True)
+                where = np.logical_or.reduce([batch.where(position) for position in read])
+                needed = where & changed & (batch.chunk.scored if point == LOGITS else True)
                 made[key] = _Feed(carrier.read(Point("stream", depth), needed), where, where & changed)
             feeds[point, head].append(made[key])
     alike: dict[tuple[Point, tuple[_Feed, ...]], list[int]] = defaultdict(list)
     for (point, head), listed in feeds.items():
         alike[point, tuple(listed)].append(head)
-    return carriers, [_feeding(frame, point, listed, heads) for (point, listed), heads in alike.items()]
+    return carriers, [_feeding(batch, point, listed, heads) for (point, listed), heads in alike.items()]
 
 
-def _feeding(frame: Frame, point: Point, feeds: tuple[_Feed, ...], heads: list[int]) -> Op:
+def _feeding(batch: PromptBatch, point: Point, feeds: tuple[_Feed, ...], heads: list[int]) -> Op:
     def feed(_: Tensor, at: At) -> Tensor:
         if len(feeds) == 1:
             stream = feeds[0].stream.select(at)
         else:
             base = feeds[0].stream.base[feeds[0].stream.point][at]
-            masks = (frame.engine.tensor(feed.where)[at][:, None] for feed in feeds)
+            masks = (batch.engine.tensor(feed.where)[at][:, None] for feed in feeds)
             stream = sum(((f.stream.select(at) - base) * mask for f, mask in zip(feeds, masks, strict=True)), base)
         return stream[None] if point.kind in ("q", "k", "v") else stream
 

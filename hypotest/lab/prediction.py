@@ -5,18 +5,18 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from hypotest.engine.chunk import Targets
-from hypotest.engine.program import LOGITS
-from hypotest.lab.frame import Frame
+from hypotest.backends.chunk import Targets
+from hypotest.backends.program import LOGITS
+from hypotest.lab.prompt_batch import PromptBatch
 
 
 class Prediction:
     """The model's output in several runs on the same prompts."""
 
-    def __init__(self, frame: Frame, streams: Tensor) -> None:
+    def __init__(self, batch: PromptBatch, streams: Tensor) -> None:
         """`streams` is the normed final stream [runs, prompts, scored tokens, width]."""
-        self._frame, self._streams = frame, streams
-        self._network, self._tensor = frame.engine.network, frame.engine.tensor
+        self._frame, self._streams = batch, streams
+        self._network, self._tensor = batch.engine.network, batch.engine.tensor
 
     @property
     def rows(self) -> list[dict]:
@@ -31,9 +31,9 @@ class Prediction:
     @cached_property
     def clean_logits(self) -> Tensor:
         """[prompts, vocabulary] at END, in the unedited clean run."""
-        frame = self._frame
-        stream = frame.at_position(frame.activations("clean")[LOGITS], "END")
-        return frame.remember("clean logits", lambda: self._network.unembed(self._network.final_norm(stream)))
+        batch = self._frame
+        stream = batch.at_position(batch.activations("clean")[LOGITS], "END")
+        return batch.remember("clean logits", lambda: self._network.unembed(self._network.final_norm(stream)))
 
     @cached_property
     def answers(self) -> Tensor:

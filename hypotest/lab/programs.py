@@ -6,49 +6,49 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from hypotest.engine.program import At, Op, Program
-from hypotest.errors import InputError
-from hypotest.lab.edits import Add, Apply, Edit, Isolate, Patch, PatchPath
-from hypotest.lab.frame import Frame, point_of
+from hypotest.backends.program import At, Op, Program
+from hypotest.core.edits import Add, Apply, Edit, Isolate, Patch, PatchPath
+from hypotest.core.errors import InputError
 from hypotest.lab.isolation import isolated_edges, isolated_nodes
 from hypotest.lab.paths import path_programs
+from hypotest.lab.prompt_batch import PromptBatch, point_of
 from hypotest.lab.sources import replacements
 
 
 @torch.no_grad()
-def programs_of(frame: Frame, runs: Sequence[Sequence[Edit]]) -> list[Program]:
+def programs_of(batch: PromptBatch, runs: Sequence[Sequence[Edit]]) -> list[Program]:
     """At one site, an Isolate applies first, then paths, then the other edits in their order."""
     programs, carriers = [], []
     for edits in runs:
-        program = _start(frame, edits)
+        program = _start(batch, edits)
         if paths := [edit for edit in edits if isinstance(edit, PatchPath)]:
-            needed, ops = path_programs(frame, paths, frame.activations(frame.on))
+            needed, ops = path_programs(batch, paths, batch.activations(batch.on))
             carriers += needed
             for op in ops:
-                op.changes = op.changes if program.base is frame.activations(frame.on) else op.where
+                op.changes = op.changes if program.base is batch.activations(batch.on) else op.where
             program.ops += ops
         for edit in edits:
             if isinstance(edit, Patch):
-                ops = replacements(frame, edit.sites, edit.source, program.base)
+                ops = replacements(batch, edit.sites, edit.source, program.base)
                 program.ops += ops if edit.strength == 1 else [_part_of(op, edit.strength) for op in ops]
             elif isinstance(edit, Add | Apply):
-                program.ops.append(_pointwise(frame, edit))
+                program.ops.append(_pointwise(batch, edit))
         programs.append(program)
-    frame.engine.run(frame.chunk, carriers)
+    batch.engine.run(batch.chunk, carriers)
     return programs
 
 
-def _start(frame: Frame, edits: Sequence[Edit]) -> Program:
+def _start(batch: PromptBatch, edits: Sequence[Edit]) -> Program:
     isolations = [edit for edit in edits if isinstance(edit, Isolate)]
     if not isolations:
-        return Program(frame.activations(frame.on))
+        return Program(batch.activations(batch.on))
     if len(isolations) > 1:
         raise InputError("a run takes one Isolate. Put all the sites to keep in it.")
     if isolations[0].level == "nodes":
-        return isolated_nodes(frame, isolations[0])
+        return isolated_nodes(batch, isolations[0])
     if len(edits) > 1:
         raise InputError("Isolate(level='edges') sets the input of every component, so it takes no other edits.")
-    return isolated_edges(frame, isolations[0])
+    return isolated_edges(batch, isolations[0])
 
 
 def _part_of(op: Op, strength: float) -> Op:
@@ -60,14 +60,14 @@ def _part_of(op: Op, strength: float) -> Op:
     return replace(op, function=blended)
 
 
-def _pointwise(frame: Frame, edit: Add | Apply) -> Op:
+def _pointwise(batch: PromptBatch, edit: Add | Apply) -> Op:
     site = edit.site
-    frame.architecture.check(site)
-    where = frame.where(site.at)
+    batch.architecture.check(site)
+    where = batch.where(site.at)
     if isinstance(edit, Add):
-        vectors = frame.spread(edit.vector, site)
+        vectors = batch.spread(edit.vector, site)
     elif edit.skip_first:
-        where = where & (frame.chunk.positions > 0)
+        where = where & (batch.chunk.positions > 0)
 
     def changed(values: Tensor, at: At) -> Tensor:
         if isinstance(edit, Add):

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from hypotest.engine.chunk import Chunk, Encoded, Ids
-from hypotest.engine.program import Mask
-from hypotest.errors import InputError, choose, located
-from hypotest.hypothesis.sites import BUILT_IN_POSITIONS, split_position
-from hypotest.tasks import auto_circuit
-from hypotest.tasks.rows import Character, Row, alternatives, prompt_columns, word_of
-from hypotest.tasks.task import Task
+from hypotest.backends.chunk import Chunk, Encoded, Ids
+from hypotest.backends.program import Mask
+from hypotest.core.errors import InputError, choose, located
+from hypotest.core.sites import BUILT_IN_POSITIONS, split_position
+from hypotest.data import auto_circuit
+from hypotest.data.rows import Character, Row, alternatives, prompt_columns, word_of
+from hypotest.data.task import Task
 
 _NO_SPACE_BEFORE = tuple(".,;:!?)]}\n\t")
 _NO_SPACE_AFTER = re.compile(r"([\s(\[{]|[\w)]=)\Z")  # "Answer: (" and "2+2=", but not "2 + 2 ="

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from hypotest.errors import InputError
+from hypotest.core.errors import InputError
 from hypotest.models.failures import check_folder, explained
 
 # In the order in which transformers looks for them.

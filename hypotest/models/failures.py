@@ -3,7 +3,7 @@
 import importlib.util
 from pathlib import Path
 
-from hypotest.errors import InputError
+from hypotest.core.errors import InputError
 from hypotest.models.names import HUB_NAMES
 
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from hypotest.hooks import hookimpl
-from hypotest.hypothesis.architecture import Architecture
+from hypotest.core.architecture import Architecture
+from hypotest.core.hooks import hookimpl
 from hypotest.models.family import Family
 
 if TYPE_CHECKING:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from hypotest.hypothesis.architecture import Architecture
+from hypotest.core.architecture import Architecture
+from hypotest.core.registry import Registry
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -58,3 +59,7 @@ class Family:
     def rotate(self, heads: Tensor, embeddings: Any) -> Tensor:
         """Apply rotary positions to queries or keys [1, heads, tokens, head width]."""
         return heads
+
+
+def families_of(registry: Registry) -> dict[str, Family]:
+    return registry.named("hypotest_families", Family, "model_type")

@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
-from hypotest.errors import InputError
+from hypotest.core.digests import digest, files_digest
+from hypotest.core.errors import InputError
 from hypotest.models.checkpoint import Checkpoint, fetch
 from hypotest.models.family import Family
 from hypotest.models.revision import revision_of
-from hypotest.record.digests import digest, files_digest
 
 if TYPE_CHECKING:
-    from hypotest.engine.engine import Engine
+    from hypotest.backends.engine import Engine
 
 _in_use: WeakValueDictionary[tuple[Any, ...], ModelSource] = WeakValueDictionary()
 _latest: list[ModelSource] = []  # holds on to the last named model, so that a notebook loads it once
@@ -117,7 +117,7 @@ class ModelSource:
 
     @cached_property
     def engine(self) -> Engine:
-        from hypotest.engine.engine import Engine
+        from hypotest.backends.engine import Engine
 
         model = self._checkpoint.load() if self._checkpoint else self._model
         return Engine(model, self.family, self.architecture, self.device)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from markupsafe import Markup
 
-from hypotest.record.schema import EdgeRecord, NodeRecord, Result
+from hypotest.core.record import EdgeRecord, NodeRecord, Result
 from hypotest.report import svg
 from hypotest.report.layout import Pair, Point, Route, packed, routed, rows_of
 from hypotest.report.outcomes import Part, Standing, standings_of

@@ -7,10 +7,10 @@ from itertools import groupby
 
 from markupsafe import Markup
 
-from hypotest.record.schema import CheckRecord
+from hypotest.core.record import CheckRecord
 from hypotest.report import svg
+from hypotest.report.formatting import effect_of, estimate_of, interval_of, limits_of, spoken, status_of
 from hypotest.report.svg import Axis, label, path, tag
-from hypotest.report.words import effect_of, estimate_of, interval_of, limits_of, spoken, status_of
 
 WIDTH, HEIGHT, TICKS, MARGIN = 300, 34, 16, 10
 BIN = 5

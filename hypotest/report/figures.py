@@ -4,16 +4,16 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from hypotest.errors import choose, located
-from hypotest.record.files import record_of
-from hypotest.record.outputs import write_output
-from hypotest.record.schema import Record, Result
+from hypotest.core.errors import choose, located
+from hypotest.core.outputs import write_output
+from hypotest.core.record import Record, Result
+from hypotest.core.record_files import record_of
 from hypotest.report.circuit import circuit_figure
 from hypotest.report.effects import effects_figure
+from hypotest.report.formatting import interval_heading
 from hypotest.report.page import page_html
 from hypotest.report.plots import curve_figure, spread_figure
 from hypotest.report.spread import check_spreads, gap_spread
-from hypotest.report.words import interval_heading
 
 
 def figures_of(record: Record) -> dict[str, str]:

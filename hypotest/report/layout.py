@@ -8,7 +8,7 @@ from itertools import pairwise
 
 import pygraphviz
 
-from hypotest.record.schema import NodeRecord
+from hypotest.core.record import NodeRecord
 
 Point = tuple[float, float]
 Pair = tuple[str, str]

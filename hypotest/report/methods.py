@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from types import ModuleType
 
-from hypotest.record.schema import CheckRecord, Outcome, Result
+from hypotest.core.record import CheckRecord, Outcome, Result
 from hypotest.report import methods_format_1, methods_format_2
+from hypotest.report.formatting import counted, limits_of, listed, spoken, status_of
 from hypotest.report.outcomes import flips_of
-from hypotest.report.words import counted, limits_of, listed, spoken, status_of
 
 ORIENTED = "rows oriented the other way"
 ENDINGS = {

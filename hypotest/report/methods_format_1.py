@@ -3,8 +3,8 @@
 import math
 from collections.abc import Iterator
 
-from hypotest.record.schema import Result
-from hypotest.report.words import counted
+from hypotest.core.record import Result
+from hypotest.report.formatting import counted
 
 
 def split(result: Result) -> Iterator[str]:

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from hypotest.record.schema import Result
-from hypotest.report.words import counted, interval_heading, listed, tested_on
+from hypotest.core.record import Result
+from hypotest.report.formatting import counted, interval_heading, listed, tested_on
 
 
 def split(result: Result) -> Iterator[str]:

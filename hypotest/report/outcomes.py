@@ -3,8 +3,8 @@
 from collections import defaultdict
 from typing import NamedTuple
 
-from hypotest.record.schema import CheckRecord, Result, Variation
-from hypotest.report.words import status_of
+from hypotest.core.record import CheckRecord, Result, Variation
+from hypotest.report.formatting import status_of
 
 Part = str | tuple[str, str]
 

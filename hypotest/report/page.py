@@ -8,9 +8,9 @@ from pathlib import Path
 import jinja2
 from markupsafe import Markup
 
-from hypotest.record.outputs import write_output
-from hypotest.record.schema import Record, Result
-from hypotest.report import circuit, effects, methods, outcomes, plots, spread, svg, words
+from hypotest.core.outputs import write_output
+from hypotest.core.record import Record, Result
+from hypotest.report import circuit, effects, formatting, methods, outcomes, plots, spread, svg
 
 
 @cache
@@ -27,7 +27,7 @@ def _templates() -> jinja2.Environment:
         "Counter": Counter,
         **{
             module.__name__.split(".")[-1]: module
-            for module in (circuit, effects, methods, outcomes, plots, spread, svg, words)
+            for module in (circuit, effects, methods, outcomes, plots, spread, svg, formatting)
         },
     }
     return environment

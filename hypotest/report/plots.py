@@ -5,11 +5,11 @@ from itertools import cycle
 
 from markupsafe import Markup
 
-from hypotest.record.schema import Curve
+from hypotest.core.record import Curve
 from hypotest.report import svg
+from hypotest.report.formatting import spoken
 from hypotest.report.spread import Spread
 from hypotest.report.svg import Axis, label, path, tag, through
-from hypotest.report.words import spoken
 
 WIDTH, HEIGHT = 360, 250
 LEFT, RIGHT, TOP, BOTTOM = 54, WIDTH - 10, 10, HEIGHT - 40

@@ -5,8 +5,8 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from hypotest.record.schema import CheckRecord, Outcome, PromptRecord, Result
-from hypotest.report.words import limits_of
+from hypotest.core.record import CheckRecord, Outcome, PromptRecord, Result
+from hypotest.report.formatting import limits_of
 
 WORST = 5
 MOST_SPREADS = 100  # for one hypothesis

@@ -4,11 +4,11 @@ import csv
 import io
 import re
 
-from hypotest.record.schema import CheckRecord, Record, Result
-from hypotest.report import words
+from hypotest.core.record import CheckRecord, Record, Result
+from hypotest.report import formatting
+from hypotest.report.formatting import effect_of, interval_of, limits_of, requirement_of, spoken, status_of
 from hypotest.report.methods import methods_of
 from hypotest.report.svg import visible
-from hypotest.report.words import effect_of, interval_of, limits_of, requirement_of, spoken, status_of
 
 COLUMNS = (
     *("hypothesis", "verdict", "experiment", "claim", "subject", "outcome", "status", "estimate", "low", "high"),
@@ -57,13 +57,13 @@ def csv_table(record: Record) -> str:
 
 
 def _headings(result: Result) -> tuple[str, ...]:
-    return "Claim", "Subject", "Outcome", "Effect", words.interval_heading(result).capitalize(), "Must be", "n"
+    return "Claim", "Subject", "Outcome", "Effect", formatting.interval_heading(result).capitalize(), "Must be", "n"
 
 
 def _cells(check: CheckRecord) -> list[str]:
     score = f" (score: {check.facts['score']})" if check.controls and "score" in check.facts else ""
-    numbers = effect_of(check), interval_of(check), requirement_of(check), words.prompts_of(check)
-    return [check.claim or spoken(check.experiment), words.subject_of(check) + score, status_of(check), *numbers]
+    numbers = effect_of(check), interval_of(check), requirement_of(check), formatting.prompts_of(check)
+    return [check.claim or spoken(check.experiment), formatting.subject_of(check) + score, status_of(check), *numbers]
 
 
 def _one_line(text: str) -> str:
@@ -75,7 +75,7 @@ def _markdown(text: str) -> str:
 
 
 def markdown_table(record: Record) -> str:
-    blocks = [f"**{_markdown(unfinished)}**"] if (unfinished := words.unfinished(record)) else []
+    blocks = [f"**{_markdown(unfinished)}**"] if (unfinished := formatting.unfinished(record)) else []
     for result in record.hypotheses:
         rows = [_headings(result), ("---", "---", "---", "--:", "--:", "---", "--:")]
         for claim, subject, status, effect, interval, requirement, prompts in map(_cells, result.checks):
@@ -107,7 +107,7 @@ def _latex_row(check: CheckRecord) -> str:
 
 def latex_table(record: Record) -> str:
     """For \\input. It needs no package."""
-    lines = [rf"\textbf{{{_latex(unfinished)}}}", ""] if (unfinished := words.unfinished(record)) else []
+    lines = [rf"\textbf{{{_latex(unfinished)}}}", ""] if (unfinished := formatting.unfinished(record)) else []
     for result in record.hypotheses:
         name, rows = _latex(result.name), list(map(_latex_row, result.checks))
         lines += [rf"\paragraph{{{name}}}", _latex(methods_of(result, record.versions)), ""]

@@ -11,10 +11,18 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from rich.table import Table
 from rich.text import Text
 
-from hypotest.record.schema import CheckRecord, Outcome, Result, Verdict
-from hypotest.report import words
+from hypotest.core.record import CheckRecord, Outcome, Result, Verdict
+from hypotest.report import formatting
+from hypotest.report.formatting import (
+    effect_of,
+    interval_of,
+    prompts_of,
+    requirement_of,
+    status_of,
+    subject_of,
+    value_of,
+)
 from hypotest.report.outcomes import flips_of
-from hypotest.report.words import effect_of, interval_of, prompts_of, requirement_of, status_of, subject_of, value_of
 
 COLOURS = {"survived": "green", "pass": "green", "falsified": "red", "fail": "red", "inconclusive": "yellow"}
 COLOURS |= {"open": "yellow", "withheld": "yellow", "crashed": "red"}
@@ -94,13 +102,13 @@ def result_view(result: Result) -> RenderableType:
         body.append(text(f"Suggestion, from calibration rows and untested: {line}", "cyan"))
     if result.variations:
         body.append(_variations(result))
-    body += [text(line, "dim") for line in (words.tested_on(result), words.early_stop(result)) if line]
+    body += [text(line, "dim") for line in (formatting.tested_on(result), formatting.early_stop(result)) if line]
     body += [text(f"Scope: {result.scope}", "dim"), *(text(error, "red") for error in result.errors)]
     return Section(title, body)
 
 
 def _checks(result: Result) -> Table:
-    checks, interval = result.checks, words.interval_heading(result)
+    checks, interval = result.checks, formatting.interval_heading(result)
     rows = table("outcome", "claim", "subject", ">effect", f">{interval}", "must be", ">n")
     testers = Counter(claim for claim, _ in {(check.claim, check.experiment) for check in checks})
     for check in checks:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 from unittest.mock import patch
 
-from hypotest.errors import InputError
+from hypotest.core.errors import InputError
 
 ANSWER_SECONDS = 5
 # With clusters "disabled", Ray takes loopback as its address. Otherwise it finds one by opening a socket to 8.8.8.8.

@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from hypotest.errors import InputError, choose
-from hypotest.hypothesis.hypothesis import Hypothesis
-from hypotest.user_files import import_file
+from hypotest.core.errors import InputError, choose
+from hypotest.core.user_files import import_file
+from hypotest.experiments.hypothesis import Hypothesis
 
 
 def examples_folder() -> Path:

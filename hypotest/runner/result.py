@@ -2,14 +2,14 @@
 
 from pydantic_core import to_jsonable_python
 
-from hypotest.hypothesis.circuit import Direction, Node
-from hypotest.plan.checks import options_of
-from hypotest.plan.plan import Plan
-from hypotest.record import schema
-from hypotest.tasks.exploration import cluster_of
-from hypotest.tasks.rows import alternatives
-from hypotest.verdict.scope import few_prompts, no_check_tests, scope_of, untested
-from hypotest.verdict.trial import verdict_of
+from hypotest.core import record as schema
+from hypotest.core.circuit import Direction, Node
+from hypotest.data.exploration import cluster_of
+from hypotest.data.rows import alternatives
+from hypotest.experiments.checks import options_of
+from hypotest.runner.plan.plan import Plan
+from hypotest.runner.verdict.scheduler import verdict_of
+from hypotest.runner.verdict.scope import few_prompts, no_check_tests, scope_of, untested
 
 
 def result_of(

@@ -10,22 +10,22 @@ from typing import Any
 
 from rich.progress import Progress
 
-from hypotest.errors import InputError
-from hypotest.evidence.evidence import Evidence, Executor, in_process
-from hypotest.evidence.store import Store
-from hypotest.hypothesis.hypothesis import Hypothesis
-from hypotest.plan.plan import Plan, make_plan
-from hypotest.record.files import home, new_record_path, record_of, save_record
-from hypotest.record.history import note_read, note_tested, other_graphs
-from hypotest.record.outputs import check_writable
-from hypotest.record.schema import CheckRecord, GapRecord, Record, Result, Variation
-from hypotest.registry import Registry, registry_of
+from hypotest.core.errors import InputError
+from hypotest.core.outputs import check_writable
+from hypotest.core.record import CheckRecord, GapRecord, Record, Result, Variation
+from hypotest.core.record_files import home, new_record_path, record_of, save_record
+from hypotest.core.registry import Registry, registry_of
+from hypotest.data.exploration import is_exploration
+from hypotest.data.history import note_read, note_tested, other_graphs
+from hypotest.experiments.hypothesis import Hypothesis
 from hypotest.report.terminal import progress_bars, text
+from hypotest.runner.evidence.evidence import Evidence, Executor, in_process
+from hypotest.runner.evidence.store import Store
+from hypotest.runner.plan.plan import Plan, make_plan
 from hypotest.runner.result import result_of
 from hypotest.runner.variations import variations
+from hypotest.runner.verdict.scheduler import Trial, verdict_of
 from hypotest.runner.workers import Workers, ray_workers
-from hypotest.tasks.exploration import is_exploration
-from hypotest.verdict.trial import Trial, verdict_of
 
 
 @dataclass

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from hypotest.hypothesis.hypothesis import Hypothesis
-from hypotest.plan.plan import Plan
+from hypotest.experiments.hypothesis import Hypothesis
+from hypotest.runner.plan.plan import Plan
 
 FURTHER_SEEDS = 2
 

@@ -11,12 +11,12 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from hypotest.errors import InputError
-from hypotest.evidence.units import Unit, Values
-from hypotest.plan.plan import Plan
-from hypotest.record.schema import Result
+from hypotest.core.errors import InputError
+from hypotest.core.record import Result
 from hypotest.runner.cluster import connected
-from hypotest.runner.parcels import Worker, pack_model, pack_plan
+from hypotest.runner.evidence.units import Unit, Values
+from hypotest.runner.plan.plan import Plan
+from hypotest.runner.serialization import Worker, pack_model, pack_plan
 
 MOST_CORES = 4  # for each CPU worker, unless their number is given
 ATTEMPTS = 3  # how many workers one unit may take down

@@ -1,6 +1,6 @@
-"""Tasks: the prompts on which a hypothesis is tested."""
+"""The built-in tasks."""
 
+from hypotest.data.task import Task
 from hypotest.tasks.generators import greater_than, induction, ioi
-from hypotest.tasks.task import Task
 
 __all__ = ["Task", "greater_than", "induction", "ioi"]

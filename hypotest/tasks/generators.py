@@ -2,10 +2,10 @@
 
 import random
 
-from hypotest.errors import InputError
-from hypotest.tasks.rows import Row
-from hypotest.tasks.task import Task
-from hypotest.tasks.templates import Slots, fill
+from hypotest.core.errors import InputError
+from hypotest.data.rows import Row
+from hypotest.data.task import Task
+from hypotest.data.templates import Slots, fill
 from hypotest.tasks.words import EVENTS, NAMES, NOUNS, OBJECTS, PLACES
 
 IOI_FRAMES = (

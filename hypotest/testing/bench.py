@@ -8,15 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from hypotest.engine.guards import WeightsChanged
-from hypotest.evidence.units import Unit, Values, measure
-from hypotest.hypothesis.hypothesis import Hypothesis
+from hypotest.backends.guards import WeightsChanged
+from hypotest.core.registry import Registry
+from hypotest.experiments.checks import Check, Controls, Experiment
+from hypotest.experiments.hypothesis import Hypothesis
 from hypotest.lab.lab import Lab
+from hypotest.models.family import families_of
 from hypotest.models.source import open_model
-from hypotest.plan.checks import Check, Controls, Experiment
-from hypotest.plan.fit import fitted
-from hypotest.plan.plan import Plan, make_plan
-from hypotest.registry import Registry
+from hypotest.runner.evidence.units import Unit, Values, measure
+from hypotest.runner.plan.fit import fitted
+from hypotest.runner.plan.plan import Plan, make_plan
 
 PROMPTS, CONTROLS = 6, 3
 TOLERANCE = 1e-4  # of the metric's size
@@ -34,7 +35,7 @@ class ContractError(AssertionError):
 class Bench:
     def __init__(self, experiment: Experiment, hypothesis: Hypothesis, registry: Registry, device: str | None) -> None:
         self.experiment, self._registry = experiment, registry
-        self.model = open_model(hypothesis.model, registry.families(), hypothesis.tokenizer, device)
+        self.model = open_model(hypothesis.model, families_of(registry), hypothesis.tokenizer, device)
         others = [other for other in hypothesis.experiments if other.name != experiment.name]
         experiments = [*others, experiment]
         self.hypothesis = hypothesis.replace(

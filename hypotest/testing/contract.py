@@ -4,10 +4,10 @@ from typing import Any
 
 import networkx as nx
 
-from hypotest.errors import InputError
-from hypotest.hypothesis.hypothesis import Hypothesis
-from hypotest.plan.checks import Experiment
-from hypotest.registry import registry_of
+from hypotest.core.errors import InputError
+from hypotest.core.registry import registry_of
+from hypotest.experiments.checks import Experiment
+from hypotest.experiments.hypothesis import Hypothesis
 from hypotest.testing.bench import Bench, ContractError
 from hypotest.testing.repeatability import check_repeatability
 from hypotest.testing.tiny import tiny_hypothesis

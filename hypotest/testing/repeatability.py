@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from hypotest.evidence.units import Unit, Values
-from hypotest.plan.plan import Plan
-from hypotest.record.digests import Opaque, digest
+from hypotest.core.digests import Opaque, digest
+from hypotest.runner.evidence.units import Unit, Values
+from hypotest.runner.plan.plan import Plan
 from hypotest.testing.bench import Bench, ContractError, call_of, measured, name_of, units_of
 
 USE_LAB_RANDOM = "Take random numbers from lab.random(...) or from the rng given to draw, and keep nothing in globals."

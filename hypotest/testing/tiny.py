@@ -9,9 +9,9 @@ import torch
 import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers
 
-from hypotest.errors import choose
-from hypotest.hypothesis.hypothesis import Hypothesis
-from hypotest.tasks.task import Task
+from hypotest.core.errors import choose
+from hypotest.data.task import Task
+from hypotest.experiments.hypothesis import Hypothesis
 
 WORDS = [f"w{index}" for index in range(30)]
 SPECIAL = ["<s>", "<unk>"]

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from hypotest.core.digests import Opaque, digest
+from hypotest.experiments.checks import Check
 from hypotest.lab.lab import Lab
-from hypotest.plan.checks import Check
-from hypotest.record.digests import Opaque, digest
 from hypotest.testing.bench import Bench, ContractError, candidates_of, drawn, effects_of, name_of
 
 DRAWS = 16

@@ -1,0 +1,111 @@
+"""From a task to a hypothesis: attribution, then pruning under exact checks."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import networkx as nx
+
+from hypotest.analysis.discovery.positions import starting_sites
+from hypotest.analysis.discovery.pruning import Pruning
+from hypotest.analysis.discovery.recovery import Recovery, Worths
+from hypotest.analysis.discovery.rows import FEWEST_TO_SEARCH, search_rows
+from hypotest.analysis.instruments.gradients import check_count
+from hypotest.core.errors import InputError
+from hypotest.core.sites import Site
+from hypotest.data.task import Task
+from hypotest.experiments.hypothesis import Hypothesis
+from hypotest.lab.lab import Lab
+
+ROWS, TOLERANCE, WIDEST_TOLERANCE = 64, 0.04, 0.3
+GENERATED_ROWS = 1600  # as many as a verdict may draw, so that positions are checked in all of them
+MANY_SITES = 200  # above this, a round drops half of the sites, and below it a quarter
+
+
+@dataclass(frozen=True)
+class Discovery:
+    """A circuit that is yet to be tested. `recovery` and `worths` are exact, on the rows that found it.
+
+    `fresh` counts the task's pairs that are left to test on; it is None for a generator.
+    """
+
+    hypothesis: Hypothesis
+    recovery: float
+    worths: Worths
+    found_on: list[str]
+    fresh: int | None
+
+
+def discover(
+    model: Any,
+    task: Task,
+    *,
+    rows: int = ROWS,
+    tolerance: float = TOLERANCE,
+    mlps: bool = False,
+    progress: Callable[[str], None] = lambda _: None,
+    **options: Any,
+) -> Discovery:
+    """Find a small set of heads, each at its positions, that does the task with all other heads resampled.
+
+    The search uses at most `rows` rows, on which recovery stays within `tolerance` of 1. `mlps` searches the MLPs too,
+    which are otherwise given. `progress` gets a line for each round. Other options are those of `ht.Lab`.
+    """
+    check_count("rows", rows, FEWEST_TO_SEARCH)
+    if not isinstance(tolerance, Real) or not 0 < tolerance < WIDEST_TOLERANCE:
+        raise InputError(f"tolerance is a share of the gap between 0 and {WIDEST_TOLERANCE}, not {tolerance!r}.")
+    generated = isinstance(task, Task) and task.generated
+    lab = Lab(model, task.take(GENERATED_ROWS + 4 * rows) if generated else task, **options)
+    chosen, fresh = search_rows(lab, rows)
+    progress(f"Searching on {len(chosen)} rows")
+    recovery, worths = _pruned(Recovery(lab.select(chosen), mlps), tolerance, progress)
+    found_on = [lab.task.rows[row]["clean"] for row in chosen]
+    hypothesis = Hypothesis(
+        f"The task {task.name} is done by {size_of(list(worths))}, with all others taken from the corrupt prompt.",
+        model=model,
+        task=task,
+        graph=_graph(worths, mlps),
+        claims=["sufficient"],
+        found_on=found_on,
+        metric=options.get("metric"),
+        tokenizer=options.get("tokenizer"),
+    )
+    return Discovery(hypothesis, recovery, worths, found_on, None if generated else fresh)
+
+
+def _pruned(measure: Recovery, tolerance: float, progress: Callable[[str], None]) -> tuple[float, Worths]:
+    """At first, what matters in the whole model is spared. Then only what matters inside the circuit is."""
+    sites = starting_sites(measure, tolerance)
+    attributions = measure.estimates(sites, isolated=False)
+    pruning = Pruning(measure, sites, tolerance, floors=attributions)
+    pruning.step(attributions, 0.5)
+    worths = measure.estimates(pruning.sites)
+    for _ in range(2):
+        while pruning.step(worths, 0.5 if len(pruning.sites) > MANY_SITES else 0.25):
+            if len(pruning.sites) < len(worths):
+                progress(f"{size_of(pruning.sites)} at {len(pruning.sites)} sites: recovery {pruning.recovery:.2f}")
+                worths = measure.estimates(pruning.sites)
+        pruning.floors.clear()
+    progress(f"Leaving out each of {len(pruning.sites)} sites in turn")
+    return pruning.recovery, measure.worths(pruning.sites)
+
+
+def size_of(sites: list[Site]) -> str:
+    """Such as "12 heads and 1 MLP". A component counts once, at however many positions."""
+    kinds = [component.kind for component in {site.component for site in sites}]
+    counts = {"head": kinds.count("head"), "MLP": kinds.count("mlp")}
+    return " and ".join(f"{count} {word}{'s' * (count > 1)}" for word, count in counts.items() if count)
+
+
+def _graph(worths: Worths, mlps: bool) -> nx.DiGraph:
+    """A node for each position and sign, in the order of the tokens."""
+    graph = nx.DiGraph(mlps="ablated") if mlps else nx.DiGraph()
+    for position in dict.fromkeys(site.at for site in worths):
+        for negative in (False, True):
+            here = [str(s.component) for s, worth in worths.items() if s.at == position and (worth < 0) == negative]
+            name = f"{'against' if negative else 'for'} the answer" + (f" at {position}" if position else "")
+            attributes = ({"at": position} if position else {}) | ({"sign": "-"} if negative else {})
+            if here:
+                graph.add_node(name, components=here, **attributes)
+    return graph

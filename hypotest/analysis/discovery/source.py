@@ -1,0 +1,72 @@
+"""A discovery as the text of a hypothesis file. All that comes from the user goes in as a string literal."""
+
+import os
+from pathlib import Path
+
+from hypotest.analysis.discovery.search import Discovery
+from hypotest.core.sites import parse_site
+
+TEMPLATE = '''"""Found by hypotest discover, and not yet tested: `hypotest run` tests it on other prompts.
+
+On the {rows} rows in found_on, it recovers {recovery:.2f} of the gap. Beside each component is the recovery that the
+circuit loses there without it.
+"""
+
+{imports}import networkx as nx
+
+import hypotest as ht
+
+graph = nx.DiGraph({mlps})
+{nodes}
+
+discovered = ht.Hypothesis(
+    {statement},
+    model={model},
+    task={task},
+    graph=graph,
+    claims=["sufficient"],{metric}
+    found_on=[
+{found_on}
+    ],
+)
+'''
+HERE = "Path(__file__).resolve().parent"
+
+
+def hypothesis_file(found: Discovery, file: Path, origin: Path | str) -> str:
+    """The text to save as `file`. `origin` is the task's prompt file, or the name of its generator in `ht.tasks`."""
+    hypothesis, task = found.hypothesis, found.hypothesis.task
+    folder = Path(hypothesis.model).is_dir()
+    arguments = ["bos=False"] * (not task.bos)
+    if isinstance(origin, Path):
+        arguments = [_beside(origin, file), *arguments, *[f"join={_literal(task.join)}"] * (task.join != " ")]
+    maker = "Task.from_file" if isinstance(origin, Path) else f"tasks.{origin}"
+    return TEMPLATE.format(
+        rows=len(found.found_on),
+        recovery=found.recovery,
+        imports="from pathlib import Path\n\n" * (folder or isinstance(origin, Path)),
+        mlps='mlps="ablated"' * hypothesis.circuit.direct,
+        nodes="\n".join(_node(found, name) for name in hypothesis.graph),
+        statement=_literal(hypothesis.statement),
+        model=_beside(Path(hypothesis.model), file) if folder else _literal(hypothesis.model),
+        task=f"ht.{maker}({', '.join(arguments)})",
+        metric=f"\n    metric={_literal(hypothesis.metric)}," if hypothesis.metric else "",
+        found_on="\n".join(f"        {_literal(prompt)}," for prompt in found.found_on),
+    )
+
+
+def _node(found: Discovery, name: str) -> str:
+    attributes = dict(found.hypothesis.graph.nodes[name])
+    sites = {text: parse_site(text).placed(attributes.get("at")) for text in attributes.pop("components")}
+    lines = [f"{_literal(name)},", *(f"{key}={_literal(value)}," for key, value in attributes.items()), "components=["]
+    lines += [f"    {_literal(text)},  # {found.worths[site]:+.3f}" for text, site in sites.items()]
+    return "\n    ".join(["graph.add_node(", *lines, "],"]) + "\n)"
+
+
+def _beside(path: Path, file: Path) -> str:
+    """The path as seen from the file, so that it holds in any working directory, and when both are moved together."""
+    return f"{HERE} / {_literal(Path(os.path.relpath(path.resolve(), file.resolve().parent)).as_posix())}"
+
+
+def _literal(text: str) -> str:
+    return repr(text) if '"' in text else f'"{repr(text)[1:-1]}"'

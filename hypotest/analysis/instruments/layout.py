@@ -1,0 +1,115 @@
+"""The axes of readouts: sites by layer and head, sites by position, and tokens by tokens."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hypotest.analysis.instruments.effects import Interval
+from hypotest.analysis.instruments.readout import Readout
+from hypotest.core.errors import InputError
+from hypotest.core.sites import Site, parse_position, parse_site
+from hypotest.lab.lab import Lab
+from hypotest.lab.prompt_batch import PromptBatch
+
+Position = str | int
+Positions = Position | Iterable[Position] | None
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Labelled axes, and the site in each cell, row by row."""
+
+    axes: dict[str, list[str]]
+    sites: list[Site]
+
+    @property
+    def where(self) -> str:
+        """For a title: the position, if all the sites are at the same one."""
+        position, *others = {site.at for site in self.sites}
+        return "" if others or position is None else f" at {position}"
+
+    def readout(self, title: str, quantity: str, values: Any, interval: Interval = None, **rest: Any) -> Readout:
+        """`values` and `interval` follow the order of the sites."""
+        shape = [len(labels) for labels in self.axes.values()]
+        names = np.reshape([str(site) for site in self.sites], shape)
+        bounds = interval and (interval[0].reshape(shape), interval[1].reshape(shape))
+        return Readout(title, quantity, self.axes, names, np.asarray(values, float).reshape(shape), bounds, **rest)
+
+
+def by_head(lab: Lab, at: Position | None = None, mlps: bool = False, layers: int | None = None) -> Layout:
+    """Layers by heads, with a last column for the MLP if so asked."""
+    rows, heads = range(layers or lab.architecture.layers), range(lab.architecture.heads)
+    sites = [site for row in rows for site in [Site("head", row, head) for head in heads] + [Site("mlp", row)] * mlps]
+    axes = {"layer": list(map(str, rows)), "head": list(map(str, heads)) + ["MLP"] * mlps}
+    return Layout(axes, [site.placed(at) for site in sites])
+
+
+def by_layer(sites: list[Site]) -> Layout:
+    return Layout({"layer": [str(site.layer) for site in sites]}, sites)
+
+
+def by_position(lab: Lab, components: Sequence[Site], positions: Positions) -> Layout:
+    listed = default_positions(lab) if positions is None else positions_of(positions)
+    axes = {"site": list(map(str, components)), "position": [_label(lab, position) for position in listed]}
+    return Layout(axes, [component.placed(position) for component in components for position in listed])
+
+
+def positions_of(positions: Position | Iterable[Position]) -> list[str]:
+    listed = [positions] if isinstance(positions, str | int) else list(positions)
+    if not listed:
+        raise InputError("positions is empty. Name some, such as END, or leave it out.")
+    return list(dict.fromkeys(map(parse_position, listed)))
+
+
+def default_positions(lab: Lab) -> list[str]:
+    """Every token if the prompts line up; otherwise the task's named positions, DIFF and END."""
+    rows = [lab.prompts.encoded[row] for row in lab.rows]
+    if len({(row.length, row.named, row.bos) for row in rows}) == 1:
+        return token_positions(lab, lab.rows[0])
+    named = sorted(lab.task.positions, key=lambda name: sum(dict(row.named)[name] for row in rows))
+    return [*named, "DIFF", "END"]
+
+
+def token_positions(lab: Lab, row: int) -> list[str]:
+    encoded = lab.prompts.encoded[row]
+    return ["BOS"] * encoded.bos + list(map(str, range(encoded.length - encoded.bos)))
+
+
+def token_labels(batch: PromptBatch) -> list[str]:
+    """Each token of the batch's first prompt, with its position."""
+    tokens = zip(token_positions(batch.lab, batch.rows[0]), batch.lab.tokens(batch.rows[0], batch.on), strict=True)
+    return [position if position == "BOS" else f"{position} {token!r}" for position, token in tokens]
+
+
+def _label(lab: Lab, position: str) -> str:
+    """A token index comes with its name in the task, or else with its token, if all prompts share one."""
+    if not position.isdecimal():
+        return position
+    marks = set()
+    for row in lab.rows.tolist():
+        encoded, (index,) = lab.prompts.encoded[row], lab.prompts.indices(row, position)
+        names = [name for name, named in encoded.named if named == index]
+        marks.add(names[0] if names else repr(lab.prompts.decode([encoded.prompts["clean"][index]])[0]))
+    return f"{position} {marks.pop()}" if len(marks) == 1 else position
+
+
+def one_head(lab: Lab, head: str | Site) -> Site:
+    site = parse_site(head)
+    if site.kind != "head" or site.at is not None:
+        raise InputError(f"this instrument takes one head, without a position, such as a9.h9, not {site}.")
+    lab.architecture.check(site)
+    return site
+
+
+def one_prompt(lab: Lab, row: int | None, on: str) -> PromptBatch:
+    """The batch of one of the task's rows, by default the lab's first."""
+    return next(lab.select([lab.rows[0] if row is None else row]).batches(on))
+
+
+def pairs(title: str, quantity: str, axes: dict[str, list[str]], values: Any) -> Readout:
+    """A readout of tokens by tokens."""
+    rows, columns = axes.values()
+    names = np.array([[f"{row} -> {column}" for column in columns] for row in rows])
+    return Readout(title, quantity, axes, names, np.array(values.tolist()), as_grid=True)

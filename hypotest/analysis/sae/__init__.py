@@ -1,0 +1,33 @@
+"""Sparse autoencoders: load or train one, attach it to a site, and clamp its features."""
+
+from hypotest.analysis.sae.attached import Attached, attach
+from hypotest.analysis.sae.features import Candidate, Example, candidates
+from hypotest.analysis.sae.loading import Contents, check_use, load, validate
+from hypotest.analysis.sae.matching import Matching
+from hypotest.analysis.sae.quality import Fidelity, explained_variance, fidelity
+from hypotest.analysis.sae.recipe import Recipe
+from hypotest.analysis.sae.releases import Release
+from hypotest.analysis.sae.texts import text_lab
+from hypotest.analysis.sae.training import Fit, Trained, train
+
+__all__ = [
+    "Attached",
+    "Candidate",
+    "Contents",
+    "Example",
+    "Fidelity",
+    "Fit",
+    "Matching",
+    "Recipe",
+    "Release",
+    "Trained",
+    "attach",
+    "candidates",
+    "check_use",
+    "explained_variance",
+    "fidelity",
+    "load",
+    "text_lab",
+    "train",
+    "validate",
+]

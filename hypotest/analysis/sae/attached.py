@@ -1,0 +1,99 @@
+"""An SAE at one site of a model, and the edits that it gives."""
+
+import math
+from numbers import Real
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from hypotest.analysis.sae.coders import PIECE, Coder, LensCoder
+from hypotest.analysis.sae.config import checked_features
+from hypotest.analysis.sae.loading import config_of, known_config, load, name_of, validate
+from hypotest.analysis.sae.mismatches import mismatches, refuse
+from hypotest.analysis.sae.tokens import tokens_at
+from hypotest.core.edits import Apply
+from hypotest.core.errors import InputError
+from hypotest.core.sites import Site, parse_site
+from hypotest.lab.lab import Lab
+
+TIE = 1e-6  # reconstruction errors closer than this share of the vectors' mean square are equal
+
+
+def attach(lab: Lab, sae: Any, site: str | Site, centre: bool | None = None, *, insist: bool = False) -> "Attached":
+    """Load `sae` for a site. Unless `centre` says, each token's mean is subtracted if that reconstructs it better.
+
+    An SAE that was trained on another model or on other kinds of prompts is refused, unless `insist`.
+    """
+    site = parse_site(site)
+
+    def checked(source: Any) -> list[str]:
+        validate(source, site, lab.architecture)
+        found = mismatches(known_config(source, site), site, lab.model.name, lab.prompts)
+        if not insist:
+            refuse(found)
+        return found
+
+    before = checked(sae)
+    loaded = load(sae, site, lab.model.device)
+    return Attached(lab, loaded, site, centre, name_of(sae), checked(loaded) or before)
+
+
+class Attached:
+    """`tokens` holds the site's vectors on the lab's clean prompts. Methods take raw vectors [tokens, width].
+
+    `mismatches` says how this use differs from the SAE's training.
+    """
+
+    @torch.no_grad()
+    def __init__(self, lab: Lab, sae: Any, site: Site, centre: bool | None, name: str, mismatches: list[str]) -> None:
+        self.lab, self.sae, self.site, self.name, self.mismatches = lab, sae, site, name, mismatches
+        self.coder = Coder(sae) if config_of(sae) is None else LensCoder(sae)
+        self.tokens = tokens_at(lab, site)
+        self.size = self.coder.size(self.tokens.values[:2])
+        self.centred = self._better_centred() if centre is None else centre
+
+    def _better_centred(self) -> bool:
+        values = self.tokens.values[torch.from_numpy(self.tokens.columns > 0)]
+        if not len(values):
+            return False
+        raw, centred = (
+            sum(float((self.coder.reconstruct(piece) - piece).square().sum()) for piece in given.split(PIECE))
+            for given in (values, values - values.mean(-1, keepdim=True))
+        )
+        return centred < raw - TIE * float(values.square().sum())
+
+    def _seen(self, values: Tensor) -> Tensor:
+        return values - values.mean(-1, keepdim=True) if self.centred else values
+
+    def encode(self, values: Tensor) -> Tensor:
+        """The activations [tokens, features]."""
+        with torch.set_grad_enabled(values.requires_grad):
+            return self.coder.encode(self._seen(values)).clone()
+
+    def reconstruct(self, values: Tensor) -> Tensor:
+        """A mean that was subtracted is put back."""
+        with torch.set_grad_enabled(values.requires_grad):
+            seen = self._seen(values)
+            return self.coder.reconstruct(seen) + (values - seen)
+
+    def shift(self, values: Tensor, features: Any, value: float = 0.0) -> Tensor:
+        """What clamping adds to each vector: (value - activation) times the decoder's row, summed over features."""
+        with torch.set_grad_enabled(values.requires_grad):
+            listed = checked_features(features, self.size)
+            return torch.cat([self.coder.shift(piece, listed, value) for piece in self._seen(values).split(PIECE)])
+
+    def clamp(self, features: Any, value: float = 0.0, scale: float = 1.0) -> Apply:
+        """The edit that sets the features to `value` and keeps the SAE's error. `scale` multiplies the shift."""
+        listed = checked_features(features, self.size)
+        if not isinstance(value, Real) or not math.isfinite(value):
+            raise InputError(f"features are clamped to a finite number, not {value!r}.")
+        return self.apply(lambda values: values + scale * self.shift(values, listed, value))
+
+    def apply(self, function: Any) -> Apply:
+        """An edit of the tokens that the SAE is attached to."""
+        return Apply(self.site, function, skip_first=self.site.at is None)
+
+    def at(self, position: str | None) -> "Attached":
+        """The same SAE, with the same centring, at another position or at all."""
+        return Attached(self.lab, self.sae, self.site.placed(position), self.centred, self.name, self.mismatches)

@@ -1,0 +1,81 @@
+"""What an SAELens configuration says, and whether it fits a site of a model."""
+
+import re
+from collections.abc import Iterable, Mapping
+from numbers import Integral
+from typing import Any
+
+from hypotest.core.errors import InputError
+from hypotest.core.sites import Kind, Site
+
+ARCHITECTURES = ("standard", "topk", "jumprelu", "gated")
+HOOKS = {"resid": "hook_resid_pre", "mlp": "hook_mlp_out", "attention": "hook_attn_out"}
+
+_BLOCK = r"(?:\w+\.)*(?:blocks|layers|h)\.(\d+)"
+_SPELLINGS: list[tuple[str, Kind, int]] = [  # what follows the block in a hook's name; its kind; layers to add
+    (r"\.hook_(?:resid_pre|in)", "resid", 0),
+    (r"(?:\.hook_(?:resid_post|out))?", "resid", 1),
+    (r"\.(?:hook_mlp_out|mlp(?:\.hook_out)?)", "mlp", 0),
+    (r"\.(?:hook_attn_out|(?:attn|self_attn|attention)(?:\.hook_out)?)", "attention", 0),
+]
+
+
+def site_of_hook(hook: str) -> Site | None:
+    """The site that a TransformerLens hook or a Hugging Face module gives, if it is one."""
+    for pattern, kind, later in _SPELLINGS:
+        if match := re.fullmatch(_BLOCK + pattern, hook):
+            return Site(kind, int(match[1]) + later)
+    return None
+
+
+def setting(config: Mapping[str, Any], name: str) -> Any:
+    """A fact about training, which older formats keep at the top level."""
+    return (config.get("metadata") or {}).get(name, config.get(name))
+
+
+def hook_of(config: Mapping[str, Any]) -> str | None:
+    return setting(config, "hook_name") or config.get("hook_point")
+
+
+def lacks_scale(config: Mapping[str, Any]) -> bool:
+    """Whether the input was multiplied by a constant in training, which is yet to be folded into the weights."""
+    return config.get("normalize_activations") in (True, "expected_average_only_in")
+
+
+def check_site(site: Site) -> None:
+    if site.kind not in HOOKS:
+        raise InputError(f"an SAE reads the stream (resid8), an MLP (m8) or an attention output (a8), not {site}.")
+
+
+def hook_name(site: Site) -> str:
+    """TransformerLens's name for a site. The stream is named after the block before it, as the last must be."""
+    check_site(site)
+    if site.kind == "resid" and site.layer:
+        return f"blocks.{site.layer - 1}.hook_resid_post"
+    return f"blocks.{site.layer}.{HOOKS[site.kind]}"
+
+
+def check_config(config: Mapping[str, Any], site: Site, width: int) -> None:
+    if (architecture := config.get("architecture", "standard")) not in ARCHITECTURES:
+        raise InputError(f"the SAE's architecture is {architecture!r}. The known ones are {', '.join(ARCHITECTURES)}.")
+    if hook := hook_of(config):
+        if (own := site_of_hook(hook)) is None:
+            raise InputError(
+                f"the SAE reads {hook}, which is not the stream at a block, an MLP or an attention output."
+            )
+        if own != site.component:
+            raise InputError(f"the SAE reads {hook}, which is the site {own}, not {site.component}.")
+    if config.get("d_in", width) != width:
+        raise InputError(f"the SAE reads vectors of width {config['d_in']}, and {site} has width {width}.")
+
+
+def checked_features(features: Any, size: int) -> tuple[int, ...]:
+    """One index or several, without repeats."""
+    features = features.tolist() if hasattr(features, "tolist") else features
+    listed = list(features) if isinstance(features, Iterable) else [features]
+    if not listed:
+        raise InputError("there are no features to clamp.")
+    for feature in listed:
+        if not isinstance(feature, Integral) or not 0 <= int(feature) < size:
+            raise InputError(f"the SAE has no feature {feature!r}: its features are 0 to {size - 1}.")
+    return tuple(dict.fromkeys(map(int, listed)))

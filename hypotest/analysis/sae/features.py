@@ -1,0 +1,85 @@
+"""The features that matter most to a task, with the tokens on which they fire most."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hypotest.analysis.sae.attached import Attached
+from hypotest.analysis.sae.coders import PIECE
+from hypotest.analysis.sae.tokens import Tokens, tokens_at
+from hypotest.core.errors import InputError
+
+SHORTLIST = 3  # this many times the number asked for are measured exactly
+
+
+@dataclass(frozen=True)
+class Example:
+    """A prompt, cut around the token on which a feature fires."""
+
+    activation: float
+    before: str
+    token: str
+    after: str
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """`effect` is the drop when the feature is zeroed, as a share of the gap. `clean` and `corrupt` are the shares of
+    those prompts on which it fires."""
+
+    feature: int
+    effect: float
+    clean: float
+    corrupt: float
+    examples: list[Example]
+
+
+def candidates(sae: Attached, top: int = 10, examples: int = 3) -> list[Candidate]:
+    """By the size of their effect on the rows where `sae` was attached. Put those rows in a hypothesis's `found_on`.
+
+    Activation times gradient makes a shortlist, and each feature on it is then zeroed.
+    """
+    lab, tokens = sae.lab, sae.tokens
+    if not (gap := float(np.mean(lab.gaps()))) > 0:
+        raise InputError(
+            f"the model does no better on the clean prompts than on the corrupt ones (a gap of {gap:.3g})."
+        )
+    gradients = tokens_at(lab, sae.site, gradients=True).values
+    with torch.no_grad():
+        directions = sae.coder.directions(tokens.values[-1], sae.size)
+        pieces = zip(tokens.values.split(PIECE), gradients.split(PIECE), strict=True)
+        guesses = torch.stack([(sae.encode(x) * (g @ directions.T)).sum(0) for x, g in pieces]).sum(0).abs()
+    if not (features := guesses.topk(min(SHORTLIST * top, int(guesses.count_nonzero()))).indices.tolist()):
+        return []
+    effects = (lab.run() - lab.run_many([sae.clamp(feature) for feature in features])).mean(axis=1) / gap
+    corrupt = tokens_at(lab, sae.site, on="corrupt")
+    on_clean, on_corrupt = (_activations(sae, given, features) for given in (tokens, corrupt))
+    return [
+        Candidate(
+            features[index],
+            float(effects[index]),
+            tokens.share_of_prompts(on_clean[:, index] != 0),
+            corrupt.share_of_prompts(on_corrupt[:, index] != 0),
+            _examples(sae, on_clean[:, index], examples),
+        )
+        for index in np.argsort(-np.abs(effects), kind="stable")[:top]
+    ]
+
+
+def _activations(sae: Attached, tokens: Tokens, features: list[int]) -> Tensor:
+    return torch.cat([sae.encode(piece)[:, features] for piece in tokens.values.split(PIECE)])
+
+
+def _examples(sae: Attached, activations: Tensor, count: int) -> list[Example]:
+    """The strongest token of each of the strongest prompts."""
+    prompts, found = sae.lab.prompts, dict[int, Example]()
+    for index in activations.argsort(descending=True, stable=True).tolist():
+        if len(found) == count or not activations[index] > 0:
+            break
+        encoded, column = prompts.encoded[row := sae.tokens.rows[index]], sae.tokens.columns[index]
+        ids = encoded.prompts["clean"]
+        parts = ids[encoded.bos : column], ids[column : column + 1], ids[column + 1 :]
+        found.setdefault(row, Example(float(activations[index]), *map(prompts.tokenizer.decode, map(list, parts))))
+    return list(found.values())

@@ -1,0 +1,42 @@
+"""How the use of an SAE differs from its training, as far as its configuration tells."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from hypotest.analysis.sae.config import lacks_scale, setting
+from hypotest.core.errors import InputError
+from hypotest.core.sites import Site
+from hypotest.lab.prompts import Prompts
+from hypotest.models.names import short_name
+
+
+def mismatches(config: Mapping[str, Any], site: Site, model: str, prompts: Prompts) -> list[str]:
+    """Each completes "the SAE ...". What the configuration leaves out is no mismatch."""
+    found, rows = [], prompts.encoded
+    if (trained_on := setting(config, "model_name")) and short_name(str(trained_on)) != short_name(model):
+        found.append(f"was trained on {trained_on}, and the model is {model}")
+    if (bos := setting(config, "prepend_bos")) is not None and any(row.bos != bos for row in rows):
+        had, has = ("with", "lack") if bos else ("without", "have")
+        found.append(f"was trained {had} a BOS token, and the prompts {has} one (see the task's bos=, or --no-bos)")
+    if context := setting(config, "context_size"):
+        reached = [
+            max(prompts.indices(index, site.at), default=0) + 1 if site.at else row.length
+            for index, row in enumerate(rows)
+        ]
+        if max(reached) > context:
+            place = prompts.task.place(reached.index(max(reached)))
+            found.append(f"was trained on contexts of {context} tokens, and {site} needs {max(reached)} in {place}")
+    if lacks_scale(config):
+        found.append(
+            "was trained on scaled input, and its weights do not hold the factor (for a release's SAE, give the "
+            "release's name, or keep the name that its folder has there)"
+        )
+    return found
+
+
+def refuse(found: list[str]) -> None:
+    if found:
+        raise InputError(
+            f"the SAE {'; it '.join(found)}. To use it all the same, pass insist=True to SAEClamping or "
+            "ht.sae.attach, or --insist to `hypotest sae features`."
+        )

@@ -1,0 +1,42 @@
+"""How well an SAE describes a site."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+
+from hypotest.analysis.sae.attached import Attached
+from hypotest.analysis.sae.coders import PIECE
+from hypotest.analysis.sae.tokens import tokens_at
+from hypotest.lab.lab import Lab
+
+
+@dataclass(frozen=True)
+class Fidelity:
+    """`l0` is the mean number of active features. A ratio that has no meaning on the prompts is NaN."""
+
+    explained_variance: float
+    l0: float
+    loss_recovered: float
+
+
+def explained_variance(sae: Attached, lab: Lab) -> float:
+    """One minus the squared error over the squared distance from the mean vector, at the SAE's tokens."""
+    values = tokens_at(lab, sae.site).values
+    error = sum(float((sae.reconstruct(piece) - piece).square().sum()) for piece in values.split(PIECE))
+    variance = float((values - values.mean(0)).square().sum())
+    return 1 - error / variance if variance > 1e-9 * float(values.square().sum()) else math.nan
+
+
+def fidelity(sae: Attached, lab: Lab) -> Fidelity:
+    """Loss recovered is 1 if the reconstruction costs nothing, and 0 if it costs as much as zeros in its place.
+
+    The loss is minus the answer's log-probability or, in a lab whose metric is negative_kl, the KL divergence.
+    """
+    values = tokens_at(lab, sae.site).values
+    active = sum(int(sae.encode(piece).count_nonzero()) for piece in values.split(PIECE))
+    metric = "negative_kl" if lab.metric.name == "negative_kl" else "log_probability"
+    runs = [None, sae.apply(sae.reconstruct), sae.apply(torch.zeros_like)]
+    clean, spliced, zeroed = lab.run_many(runs, metric=metric).mean(axis=1).tolist()
+    recovered = (spliced - zeroed) / (clean - zeroed) if clean - zeroed > 1e-4 else math.nan
+    return Fidelity(explained_variance(sae, lab), active / len(values), recovered)

@@ -1,0 +1,1 @@
+"""Programs, and the two ways to run one: `trace` and `packed`."""

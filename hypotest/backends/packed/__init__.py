@@ -1,0 +1,1 @@
+"""The accelerator: it reruns only the tokens and layers that a program can change."""

@@ -1,0 +1,176 @@
+"""A hypothesis's graph in the checked, immutable form that experiments work with."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import networkx as nx
+import numpy as np
+
+from hypotest.core.architecture import Architecture
+from hypotest.core.errors import InputError, located
+from hypotest.core.sites import Site, in_order
+
+
+@dataclass(frozen=True, eq=False)
+class Direction:
+    """A direction to steer along: fitted on clean against corrupt prompts, fitted on two sets of texts, or given.
+
+    `method` is "means" (the difference of the class means) or "probe" (a linear probe's weights).
+    """
+
+    positive: Sequence[str] = ()
+    negative: Sequence[str] = ()
+    method: str = "means"
+    vector: Any = None
+
+    def __post_init__(self) -> None:
+        if self.method not in ("means", "probe"):
+            raise InputError(f"a Direction's method is 'means' or 'probe', not {self.method!r}.")
+        if isinstance(self.positive, str) or isinstance(self.negative, str):
+            raise InputError("a Direction's positive and negative are lists of texts, not single texts.")
+        if bool(len(self.positive)) != bool(len(self.negative)):
+            raise InputError("a Direction needs both positive and negative texts, or neither.")
+        if self.vector is not None and len(self.positive):
+            raise InputError("a Direction takes a vector or texts to fit one on, not both.")
+        for side in ("positive", "negative"):
+            if isinstance(texts := getattr(self, side), set | frozenset):
+                object.__setattr__(self, side, sorted(texts))
+
+    @property
+    def given(self) -> np.ndarray | None:
+        """`vector` as an array."""
+        vector = self.vector.detach().cpu().float() if hasattr(self.vector, "detach") else self.vector
+        try:
+            return None if vector is None else np.asarray(vector, np.float32)
+        except (TypeError, ValueError):
+            raise InputError(f"a Direction's vector holds numbers, not {vector!r:.60}.") from None
+
+
+@dataclass(frozen=True)
+class Node:
+    """A named group of sites. `sign` is -1 where it works against the answer. A function can choose `features` late."""
+
+    name: str
+    sites: tuple[Site, ...]
+    sign: int = 1
+    redundant: bool = False
+    depends_on: tuple[str, ...] | None = None
+    direction: Direction | None = None
+    sae: Any = None
+    features: tuple[int, ...] | Callable[[], Iterable[int]] = ()
+    clamp: float = 0.0
+
+    @property
+    def role(self) -> str:
+        """One of "input", "logits", "direction", "features", or "part" for components claimed as a whole."""
+        if self.direction is not None:
+            return "direction"
+        if self.features:
+            return "features"
+        return self.sites[0].kind if self.sites[0].kind in ("input", "logits") else "part"
+
+
+@dataclass(frozen=True)
+class Edge:
+    """An edge between two nodes, by name. `into` lists the ports of the receiver's heads that it enters."""
+
+    sender: str
+    receiver: str
+    into: str = "qkv"
+    sign: int = 1
+
+    def __str__(self) -> str:
+        return f"{self.sender} -> {self.receiver}"
+
+
+@dataclass(frozen=True)
+class Circuit:
+    """Nodes in topological order, and the edges between them. `direct` ablates the MLPs even if none is named."""
+
+    nodes: tuple[Node, ...]
+    edges: tuple[Edge, ...] = ()
+    direct: bool = False
+
+    @classmethod
+    def of_sites(cls, sites: Iterable[Site]) -> "Circuit":
+        listed = tuple(sites)
+        return cls((Node("all nodes", listed),) if listed else ())
+
+    @cached_property
+    def _by_name(self) -> dict[str, Node]:
+        return {node.name: node for node in self.nodes}
+
+    def __getitem__(self, name: str) -> Node:
+        return self._by_name[name]
+
+    @property
+    def key(self) -> str:
+        """A digest of what the graph states, whatever its nodes are called."""
+
+        def stated(node: Node) -> str:
+            direction = node.direction
+            features = getattr(node.features, "__qualname__", "") if callable(node.features) else node.features
+            vector = None if direction is None or direction.given is None else direction.given.tolist()
+            fitted = direction and (sorted(direction.positive), sorted(direction.negative), direction.method)
+            return ascii((node.sites, node.sign, node.redundant, node.depends_on, fitted, vector, features, node.clamp))
+
+        nodes = {node.name: hashlib.sha256(stated(node).encode()).hexdigest() for node in self.nodes}
+        edges = sorted((nodes[edge.sender], nodes[edge.receiver], edge.into, edge.sign) for edge in self.edges)
+        return hashlib.sha256(repr((sorted(nodes.values()), edges, self.mlps_given)).encode()).hexdigest()[:32]
+
+    def with_role(self, role: str) -> tuple[Node, ...]:
+        return tuple(node for node in self.nodes if node.role == role)
+
+    @property
+    def parts(self) -> tuple[Node, ...]:
+        """The nodes that are claimed as whole components: not input, logits, directions or features."""
+        return self.with_role("part")
+
+    def sites(self, sign: int | None = None) -> tuple[Site, ...]:
+        """The sites of all parts, or of those with one sign."""
+        return in_order(site for node in self.parts if sign in (None, node.sign) for site in node.sites)
+
+    @property
+    def mlps_given(self) -> bool:
+        """A graph that names no MLP takes them as given: they stay intact, and its edges pass through them."""
+        return not self.direct and all(site.kind != "mlp" for site in self.sites())
+
+    @property
+    def complete(self) -> bool:
+        """Whether a path runs from input to logits."""
+        graph = nx.DiGraph((edge.sender, edge.receiver) for edge in self.edges)
+        starts, ends = ([node.name for node in self.with_role(role)] for role in ("input", "logits"))
+        return any(nx.has_path(graph, start, end) for start in starts for end in ends if {start, end} <= set(graph))
+
+    def merged(self, by_sign: bool = False) -> "Circuit":
+        """The parts as one node (or one for each sign), for claims to which the grouping makes no difference."""
+        if not by_sign:
+            return replace(Circuit.of_sites(self.sites()), direct=self.direct)
+        names = {1: "positive nodes", -1: "negative nodes"}
+        nodes = (Node(name, self.sites(sign), sign) for sign, name in names.items() if self.sites(sign))
+        return Circuit(tuple(nodes), direct=self.direct)
+
+    def map_parts(self, function: Callable[[tuple[Site, ...]], Iterable[Site]]) -> "Circuit":
+        """The same wiring, with each part's sites replaced."""
+        nodes = (replace(n, sites=tuple(function(n.sites))) if n.role == "part" else n for n in self.nodes)
+        return replace(self, nodes=tuple(nodes))
+
+    def pairs(self, edge: Edge, architecture: Architecture) -> Iterator[tuple[Site, Site]]:
+        """The edge's (sender, receiver) pairs that go forward in depth."""
+        receivers = self[edge.receiver].sites
+        return ((s, r) for s in self[edge.sender].sites for r in receivers if architecture.precedes(s, r))
+
+    def fitted(self, architecture: Architecture) -> "Circuit":
+        """Check the circuit against a model, and spell out whole attention layers as their heads."""
+        for node in self.nodes:
+            with located(f"node {node.name!r}"):
+                architecture.expand(node.sites)
+        circuit = self.map_parts(lambda sites: in_order(architecture.expand(sites)))
+        for edge in self.edges:
+            if not any(circuit.pairs(edge, architecture)):
+                note = " In this model a block's MLP runs beside its heads." if architecture.parallel else ""
+                raise InputError(f"edge {edge}: no sender comes before a receiver in depth.{note}")
+        return circuit

@@ -1,0 +1,137 @@
+"""Edits: interventions written as data, so that the engine can plan and batch them."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import networkx as nx
+import numpy as np
+
+from hypotest.core.circuit import Circuit
+from hypotest.core.errors import InputError, choose
+from hypotest.core.graph import circuit_of
+from hypotest.core.sites import Site, SitesLike, parse_ports, parse_site, parse_sites
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """A source of values: for each prompt of the run, the task's row `donors[i]`, aligned by named position."""
+
+    donors: Sequence[int]
+    on: str = "clean"
+
+
+@dataclass(frozen=True)
+class RandomChange:
+    """A source for controls: each token's own value, moved as far as the source `like` would move it.
+
+    The direction is random. It depends on the site and on `seed`, and is the same for every prompt.
+    """
+
+    like: str = "corrupt"
+    seed: int = 0
+
+
+# "clean", "corrupt", "corrupt:NAME", "mean", "zero", Rows, RandomChange, a tensor as `Lab.read` gives it, or a dict of
+# site to tensor
+Source = Any
+
+
+class Edit:
+    def __repr__(self) -> str:
+        def shown(value: Any) -> str:
+            return f"[{', '.join(map(str, value))}]" if isinstance(value, tuple) else str(value)
+
+        return f"{type(self).__name__}({', '.join(f'{name}={shown(value)}' for name, value in vars(self).items())})"
+
+
+class Patch(Edit):
+    """Replace the sites' values with the source's, or go part of the way: x + strength * (source - x)."""
+
+    def __init__(self, sites: SitesLike, source: Source = "corrupt", strength: float = 1.0) -> None:
+        if not isinstance(strength, int | float | np.number) or not math.isfinite(strength):
+            raise InputError(f"a Patch's strength is a finite number, such as 0.25, not {strength!r}.")
+        self.sites, self.source = parse_sites(sites), source
+        self.strength: float = strength
+
+
+class PatchPath(Edit):
+    """Send the senders' values from `source` to the receivers alone, with every other head frozen on the way.
+
+    Queries change at the receiver's position, and keys and values at the senders'. Each receiving port reads the
+    path's stream alone, so one receiver's change does not enter the same port of a later one.
+    """
+
+    def __init__(
+        self,
+        senders: SitesLike,
+        receivers: SitesLike,
+        into: str = "qkv",
+        through_mlps: bool = True,
+        source: Source = "corrupt",
+    ) -> None:
+        self.senders, self.receivers = parse_sites(senders), parse_sites(receivers)
+        self.into, self.through_mlps, self.source = parse_ports(into), through_mlps, source
+
+
+class Isolate(Edit):
+    """Keep these nodes, or a graph's edges, and replace all others with the source's values.
+
+    MLPs stay intact if none is named, unless `keep_mlps` says otherwise.
+    """
+
+    def __init__(
+        self,
+        circuit: SitesLike | nx.DiGraph | Circuit,
+        source: str = "corrupt",
+        level: str = "nodes",
+        keep_mlps: bool | None = None,
+    ) -> None:
+        choose("level", level, ("nodes", "edges"))
+        if not isinstance(source, str):
+            raise InputError("Isolate's source is clean, corrupt, corrupt:NAME, mean or zero.")
+        self.source, self.level = source, level
+        if isinstance(circuit, nx.Graph | Circuit):
+            self.circuit = circuit_of(circuit)
+        elif level == "edges":
+            raise InputError("Isolate(level='edges') takes a graph, not a list of sites.")
+        else:
+            self.circuit = Circuit.of_sites(
+                site for site in parse_sites(circuit) if site.kind not in ("input", "logits")
+            )
+        self.keep_mlps = self.circuit.mlps_given if keep_mlps is None else keep_mlps
+        for site in self.circuit.sites():
+            if site.kind == "resid":
+                raise InputError(f"only heads and MLPs can be isolated; {site} is the sum of all that came before it.")
+
+
+class Add(Edit):
+    """Add a vector [width], or one for each prompt [prompts, width], to a site."""
+
+    def __init__(self, site: str | Site, vector: Any) -> None:
+        self.site, self.vector = parse_site(site), vector
+
+
+class Apply(Edit):
+    """Replace a site's values with `function(values)`, which maps each token on its own: [tokens, width] to the same.
+
+    `skip_first` leaves each prompt's first token alone, whose stream is unlike any other's.
+    """
+
+    def __init__(self, site: str | Site, function: Callable[[Any], Any], skip_first: bool = False) -> None:
+        self.site, self.function, self.skip_first = parse_site(site), function, skip_first
+
+
+Edits = Edit | Iterable["Edits"] | None
+
+
+def flattened(edits: Edits) -> list[Edit]:
+    """One run's edits as a list."""
+    if isinstance(edits, Edit):
+        return [edits]
+    if edits is None:
+        return []
+    if isinstance(edits, str) or not isinstance(edits, Iterable):
+        raise InputError(f"{edits!r} is not an edit. Use ht.Patch, ht.PatchPath, ht.Isolate, ht.Add or ht.Apply.")
+    return [edit for group in edits for edit in flattened(group)]

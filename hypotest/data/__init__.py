@@ -1,0 +1,1 @@
+"""Tasks and their readers, the exploration split, and circuit files."""

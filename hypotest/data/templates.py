@@ -1,0 +1,86 @@
+"""Fills prompt templates, and turns their slots into positions and variables."""
+
+import random
+import string
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from hypotest.core.errors import InputError, choose, unknown
+from hypotest.data.rows import Character, Row, alternatives
+
+Slots = Mapping[str, str | Sequence[str] | Sequence[Mapping[str, str]]]
+
+
+def fill(template: str, values: Mapping[str, Any]) -> tuple[str, dict[str, Character]]:
+    """The filled template, and the last character of each slot's first use, as `@slot` columns."""
+    text, positions = "", dict[str, Character]()
+    try:
+        pieces = list(string.Formatter().parse(template))
+    except ValueError as error:
+        raise InputError(f"{template!r} has a lone brace. Write a slot as {{name}}, and a brace doubled.") from error
+    for literal, slot, spec, conversion in pieces:
+        text += literal
+        if spec or conversion:
+            raise InputError(f"{template!r} formats the slot {slot!r}. Give its values as they should be written.")
+        if slot is not None:
+            if slot not in values:
+                raise unknown(f"slot in {template!r}:", slot, values)
+            text += str(values[slot])
+            positions.setdefault(f"@{slot}", Character(len(text) - 1))
+    return text, positions
+
+
+def template_drawer(
+    templates: str | Sequence[str],
+    slots: Slots,
+    corrupt: Slots,
+    corruptions: Mapping[str, Slots],
+    answer: str | Sequence[str],
+    foil: str | Sequence[str] | None,
+) -> Callable[[random.Random], Row]:
+    """A function that draws one row. See `Task.from_templates`."""
+    choices = [templates] if isinstance(templates, str) else _listed(templates)
+    if not choices:
+        raise InputError("there are no templates.")
+    changes = {"corrupt": corrupt, **{f"corrupt:{name}": change for name, change in corruptions.items()}}
+    answers = {"answer": answer} if foil is None else {"answer": answer, "foil": foil}
+
+    def draw(rng: random.Random) -> Row:
+        template = rng.choice(choices)
+        values = _drawn(slots, {}, rng)
+        clean, positions = fill(template, values)
+        row: Row = {**values, "template": template, "clean": clean, **positions}
+        for column, change in changes.items():
+            changed = _drawn(change, values, rng)
+            for slot in changed:
+                choose(f"slot in {column}:", slot, values)
+            row[column] = fill(template, {**values, **changed})[0]
+        for column, given in answers.items():
+            texts = [
+                fill(text, values)[0] for text in alternatives(given if isinstance(given, str) else _listed(given))
+            ]
+            row[column] = texts[0] if isinstance(given, str) else texts
+        return row
+
+    return draw
+
+
+def _listed(values: Iterable[Any]) -> list[Any]:
+    """A set's order differs from one process to the next."""
+    return sorted(values, key=str) if isinstance(values, set | frozenset) else list(values)
+
+
+def _drawn(slots: Slots, clean: Mapping[str, str], rng: random.Random) -> dict[str, str]:
+    """Values for `slots`. A format string reads the clean row's values, or those drawn so far if there is none."""
+    values: dict[str, str] = {}
+    for slot, source in slots.items():
+        if isinstance(source, str):
+            values[slot] = fill(source, clean or values)[0]
+            continue
+        used = {*clean.values(), *values.values()}
+        groups = [option if isinstance(option, Mapping) else {slot: option} for option in _listed(source)]
+        unused = [group for group in groups if used.isdisjoint(group.values())]
+        if not unused:
+            raise InputError(f"slot {slot!r} has too few values to give one that the row has not used.")
+        values.update(rng.choice(unused))
+    return values

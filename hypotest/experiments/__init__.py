@@ -1,0 +1,1 @@
+"""A hypothesis, and what a plugin provides to test one: experiments, checks and controls."""

@@ -1,0 +1,124 @@
+"""What a plugin provides: experiments that plan checks. A check measures, and never decides."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+from pydantic_core import to_jsonable_python
+
+from hypotest.core.circuit import Edge, Node
+from hypotest.core.errors import InputError, choose
+from hypotest.core.record import Curve
+from hypotest.core.registry import Registry
+from hypotest.stats.controls import SMALLEST_POOL
+
+if TYPE_CHECKING:
+    from hypotest.experiments.hypothesis import Hypothesis
+    from hypotest.lab.lab import Lab
+
+
+class Experiment:
+    """Subclass this, usually as a frozen dataclass: its attributes are its options, and go in the record."""
+
+    name: ClassVar[str]
+    claims: ClassVar[Sequence[str]] = ()  # those that it can test, for listings and for suggestions after a typo
+
+    def checks(self, hypothesis: Hypothesis) -> Iterable[Check]:
+        """The hypothesis's checks, planned without the model. Those of claims that it does not make are dropped."""
+        raise NotImplementedError(f"{type(self).__name__} must define checks(hypothesis).")
+
+    def variants(self) -> Mapping[str, Experiment]:
+        """Other reasonable settings of this experiment, by name, which `--vary` tries."""
+        return {}
+
+
+def options_of(experiment: Experiment) -> dict[str, Any]:
+    """An experiment's options as JSON data. What JSON cannot hold is named by its type."""
+    options = {name: value for name, value in vars(experiment).items() if not name.startswith("_")}
+    return to_jsonable_python(options, fallback=lambda value: getattr(value, "__name__", type(value).__name__))
+
+
+@dataclass(frozen=True)
+class Controls:
+    """Stand-ins for a check's candidate, which it must beat.
+
+    `draw(lab, rng)` gives one at random. `pool(lab)` may give all of them but the candidate, where they are few.
+    `missing` says why there can be none: the plan then leaves this control out, and the verdict's scope says so.
+    `shuffled` says that they come from shuffled labels, so that the candidate must be in their top twentieth.
+    """
+
+    SMALLEST_POOL: ClassVar[int] = SMALLEST_POOL  # with the candidate; a smaller one can decide nothing
+    LARGEST_POOL: ClassVar[int] = 78  # a larger one is sampled, which then costs less
+
+    name: str
+    draw: Callable[[Lab, np.random.Generator], Any]
+    pool: Callable[[Lab], Sequence[Any] | None] | None = None
+    missing: str | None = None
+    shuffled: bool = False
+
+
+@dataclass(frozen=True)
+class Notes:
+    """What a check reports beside its effect.
+
+    `withhold` is a reason for which it can be neither passed nor failed, and `cannot_fail` one for which a failure
+    would say nothing of the claim.
+    """
+
+    facts: Mapping[str, float | int | str | bool | None] = field(default_factory=dict)
+    curve: Curve | None = None
+    withhold: str | None = None
+    cannot_fail: str | None = None
+
+
+@dataclass(frozen=True)
+class Check:
+    """`measure(lab, candidates)` gives each candidate's effect on each of the lab's prompts, in the metric's units.
+
+    As a share of the gap, the effect of `candidate` must be `above` one threshold, `below` one, or both, and it must
+    beat its `controls`. The gap is clean minus corrupt, unless `gap(lab)` gives another for each prompt.
+    """
+
+    claim: str
+    subject: str
+    measure: Callable[[Lab, Sequence[Any]], np.ndarray]
+    candidate: Any = None
+    _: KW_ONLY
+    above: float | None = None
+    below: float | None = None
+    controls: Controls | Sequence[Controls] = ()
+    absolute: bool = False  # test the mean size of the prompts' effects, which cannot cancel
+    recovery: bool = False  # each prompt's effect should equal its gap, so the mean absolute error is shown
+    gap: Callable[[Lab], np.ndarray] | None = None
+    notes: Callable[[Lab], Notes] | None = None  # called once, on the first batch of test prompts
+    mend: Callable[[Lab], list[str]] | None = None  # called on the calibration rows if the check fails
+    about: Sequence[Node | Edge] = ()  # the parts of the graph that it tests; by default, all nodes
+    covers: Sequence[str] = ()  # the attributes of those parts that it tests: "sign", "depends_on"
+    uses: str | None = None  # "means" or "donors": set aside enough rows for them
+    scope: str | None = None  # a sentence for the verdict's scope
+    inputs: Any = None  # anything else that the values depend on, such as a Path, so that a change recomputes them
+
+    def __post_init__(self) -> None:
+        if self.uses is not None:
+            choose("value for uses", self.uses, ("means", "donors"))
+        if not self.has_threshold and not self.all_controls:
+            raise InputError(f"the check of {self.subject} has no threshold (above=, below=) and no controls.")
+        if not np.isfinite([self.above or 0, self.below or 0]).all():
+            raise InputError(f"the check of {self.subject} has a threshold that is not a finite number.")
+        if self.above is not None and self.below is not None and self.above >= self.below:
+            raise InputError(f"the check of {self.subject} cannot be above {self.above} and below {self.below}.")
+
+    @property
+    def has_threshold(self) -> bool:
+        return self.above is not None or self.below is not None
+
+    @property
+    def all_controls(self) -> list[Controls]:
+        return [self.controls] if isinstance(self.controls, Controls) else list(self.controls)
+
+
+def experiments_of(registry: Registry) -> dict[str, Experiment]:
+    return registry.named("hypotest_experiments", Experiment)

@@ -1,0 +1,138 @@
+"""A hypothesis: a statement, the graph that makes it exact, and the claims to test."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+import os
+from collections.abc import Iterable, Mapping
+from numbers import Integral, Real
+from typing import TYPE_CHECKING, Any
+
+import networkx as nx
+
+from hypotest.core.architecture import Architecture
+from hypotest.core.circuit import Circuit
+from hypotest.core.errors import InputError, choose, located
+from hypotest.core.graph import circuit_of
+from hypotest.core.record import Verdict
+from hypotest.data.task import Task
+
+if TYPE_CHECKING:
+    from hypotest.experiments.checks import Experiment
+
+
+class Hypothesis:
+    """The graph is read once, here. What needs the model's shape or its tokens is checked when the plan is made.
+
+    `found_on` holds the rows on which the hypothesis was found, which are never tested: a task, rows, clean prompts
+    or row numbers. `prompts` fixes the number of test prompts. `require_correct=False` allows a verdict on a model that
+    does not prefer the answer to the foil. `circuit` is the graph in checked form; in the copy that experiments get, it
+    has been fitted to `architecture`.
+    """
+
+    architecture: Architecture
+
+    def __init__(
+        self,
+        statement: str,
+        *,
+        model: Any = "openai-community/gpt2",
+        task: Task,
+        graph: nx.DiGraph,
+        claims: Iterable[str] | None = None,
+        experiments: Iterable[Experiment] = (),
+        expect: str = "survived",
+        metric: Any = None,
+        alpha: float = 0.05,
+        seed: int = 0,
+        found_on: Iterable[Any] = (),
+        max_prompts: int = 1024,
+        prompts: int | None = None,
+        require_correct: bool = True,
+        tokenizer: Any = None,
+    ) -> None:
+        caller = inspect.stack(context=0)[1]
+        self.place = f"{caller.filename}:{caller.lineno}"
+        self.statement, self.model, self.task, self.tokenizer = statement, model, task, tokenizer
+        self.metric, self.alpha, self.seed, self.max_prompts = metric, alpha, seed, max_prompts
+        self.prompts, self.require_correct = prompts, require_correct
+        self.experiments = list(experiments) if isinstance(experiments, Iterable) else [experiments]
+        with located(self.place):
+            self._check_settings()
+            choose("verdict to expect", str(expect).lower(), [verdict.value for verdict in Verdict])
+            self.expect = Verdict(expect.lower())
+            self.circuit = circuit_of(graph)
+            self.graph, self.graph_key = nx.freeze(graph.copy()), self.circuit.key
+            if all(node.role in ("input", "logits") for node in self.circuit.nodes) and not self.circuit.edges:
+                raise InputError("the graph has no component to test.")
+            listed = default_claims(self.circuit) if claims is None else [claims] if isinstance(claims, str) else claims
+            self.claims = sorted(listed) if isinstance(listed, set | frozenset) else list(dict.fromkeys(listed))
+            if not self.claims:
+                raise InputError("claims is empty, so there is nothing to test. Leave it out for the default.")
+            several = isinstance(found_on, Iterable) and not isinstance(found_on, str | Mapping)
+            self.found_on = {self._clean_prompt(row) for row in (found_on if several else [found_on])}
+
+    @property
+    def held_out(self) -> set[str]:
+        """The clean prompts that this hypothesis may not be tested on: `found_on`, and its directions' texts."""
+        directions = [node.direction for node in self.circuit.nodes if node.direction]
+        return self.found_on | {text for found in directions for text in (*found.positive, *found.negative)}
+
+    @property
+    def most_prompts(self) -> int:
+        return self.prompts or self.max_prompts
+
+    def _check_settings(self) -> None:
+        if not isinstance(self.statement, str):
+            raise InputError("the first argument is the hypothesis in words.")
+        if not isinstance(self.task, Task):
+            raise InputError(
+                f"task must be an ht.Task, such as ht.Task(rows) or ht.tasks.ioi(), not {self.task!r:.60}."
+            )
+        if not isinstance(self.alpha, Real) or not 0 < self.alpha <= 0.5:
+            raise InputError(f"alpha is an error rate above 0 and up to 0.5, such as 0.05, not {self.alpha!r}.")
+        if not isinstance(self.require_correct, bool):
+            raise InputError(f"require_correct is True or False, not {self.require_correct!r}.")
+        least_values = {"seed": 0, "max_prompts": 1} | ({} if self.prompts is None else {"prompts": 1})
+        for name, least in least_values.items():
+            if not isinstance(value := getattr(self, name), Integral) or int(value) < least:
+                raise InputError(f"{name} is a whole number from {least}, not {value!r}.")
+
+    def _clean_prompt(self, row: Any) -> str:
+        """What would match no row by mistake is refused: a mask, a file's name, or a table's column names."""
+        is_number = isinstance(row, Integral) and not isinstance(row, bool)
+        if is_number and 0 <= int(row) < len(rows := self.task.take(int(row) + 1).rows):
+            row = rows[int(row)]
+        if isinstance(row, str | os.PathLike) and os.path.isfile(row):  # noqa: PTH113
+            raise InputError(f"found_on takes rows, and {row} is a file. Pass ht.Task.from_file({str(row)!r}).")
+        prompt = row.get("clean") if isinstance(row, Mapping) else row
+        if not isinstance(prompt, str) or row == "clean":
+            raise InputError(f"found_on holds rows, clean prompts or the task's row numbers, and {row!r:.60} is none.")
+        return prompt
+
+    def replace(self, **changes: Any) -> Hypothesis:
+        """A copy with some settings changed."""
+        if fixed := changes.keys() & {"graph", "found_on"}:
+            raise InputError(f"{fixed.pop()} is read once, and cannot be replaced. Make a new Hypothesis.")
+        for name in changes:
+            choose("setting", name, [*vars(self), "architecture"])
+        changed = copy.copy(self)
+        vars(changed).update(changes)
+        changed._check_settings()
+        return changed
+
+    def __repr__(self) -> str:
+        return f"<Hypothesis {self.statement!r}: {', '.join(self.claims)}>"
+
+
+def default_claims(circuit: Circuit) -> list[str]:
+    """Together they say "this is the circuit". The stream cannot be isolated, so resid nodes get fewer."""
+    claims = ["contributes"] if any(node.role not in ("input", "logits") for node in circuit.nodes) else []
+    isolable = all(site.kind != "resid" for site in circuit.sites())
+    if circuit.parts:
+        claims += ["necessary", "sufficient", "minimal"] if isolable else ["necessary"]
+    if circuit.edges:
+        scrubbable = circuit.complete and isolable and not circuit.with_role("direction")
+        claims += ["wired", "scrubbed"] if scrubbable else ["wired"]
+    return claims

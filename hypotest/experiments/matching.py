@@ -1,0 +1,106 @@
+"""Matched controls: the same graph on random components of the same kind, layer, position and port."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import chain, combinations, product, repeat
+from math import comb
+
+import numpy as np
+
+from hypotest.core.architecture import Architecture
+from hypotest.core.circuit import Circuit
+from hypotest.core.sites import Site
+from hypotest.experiments.checks import Controls
+
+BAND = 4  # layers that are pooled where one layer offers too few controls
+LARGEST_LISTING = 2000
+
+
+def matched_controls(circuit: Circuit, architecture: Architecture) -> Controls:
+    """Controls may overlap the candidate: leaving its components out would flatter a random guess."""
+    for layers, name in ((1, "layer-matched components"), (BAND, f"components matched within {BAND} layers")):
+        matching = _Matching(circuit, architecture, layers)
+        if matching.count > (LARGEST_LISTING if matching.rewires else Controls.LARGEST_POOL):
+            missing = None if matching.drawable() else "too few matched choices keep every edge going forward"
+            return Controls(name, lambda _, rng, matching=matching: matching.draw(rng), missing=missing)  # type: ignore[misc]
+        if len(pool := matching.listed()) >= Controls.SMALLEST_POOL:
+            break
+    own = [set(node.sites) for node in circuit.nodes]
+    others = [other for other in pool if [set(node.sites) for node in other.nodes] != own]
+    return Controls(
+        name,
+        lambda _, rng: pool[rng.integers(len(pool))],
+        (lambda _: others) if len(pool) <= Controls.LARGEST_POOL else None,
+        f"there are only {len(others)} other matched choices" if len(pool) < Controls.SMALLEST_POOL else None,
+    )
+
+
+class _Matching:
+    """In each stratum, components that play the same role in the graph form a group, and are interchangeable."""
+
+    def __init__(self, circuit: Circuit, architecture: Architecture, layers: int) -> None:
+        self.circuit, self.architecture = circuit, architecture
+        self.rewires = layers > 1 and bool(circuit.edges)  # whether a choice may turn an edge backwards
+        roles: dict[Site, list[tuple[str, str | None]]] = defaultdict(list)
+        for node in circuit.parts:
+            for site in node.sites:
+                roles[site.component].append((node.name, site.at))
+        groups: dict[tuple[str, int], dict[frozenset, list[Site]]] = defaultdict(lambda: defaultdict(list))
+        for component, role in roles.items():
+            groups[component.kind, component.layer // layers][frozenset(role)].append(component)
+        streams = [Site("resid", layer) for layer in range(architecture.layers)]
+        everything = dict.fromkeys([*architecture.all_heads(), *architecture.all_mlps(), *streams, *roles])
+        self.strata = [
+            ([site for site in everything if (site.kind, site.layer // layers) == stratum], list(by_role.values()))
+            for stratum, by_role in groups.items()
+        ]
+        self.components = [site for _, listed in self.strata for group in listed for site in group]
+
+    @property
+    def count(self) -> int:
+        count = 1
+        for choices, groups in self.strata:
+            left = len(choices)
+            for group in groups:
+                count, left = count * comb(left, len(group)), left - len(group)
+        return count
+
+    def _circuit(self, chosen: Sequence[Site]) -> Circuit | None:
+        """None if an edge would no longer go forward."""
+        new = dict(zip(self.components, chosen, strict=True))
+        circuit = self.circuit.map_parts(lambda sites: (replace(new[site.component], at=site.at) for site in sites))
+        broken = self.rewires and not all(any(circuit.pairs(edge, self.architecture)) for edge in circuit.edges)
+        return None if broken else circuit
+
+    def _attempt(self, rng: np.random.Generator) -> Circuit | None:
+        picks = ((choices, rng.permutation(len(choices))[: sum(map(len, groups))]) for choices, groups in self.strata)
+        return self._circuit([choices[index] for choices, indices in picks for index in indices])
+
+    def draw(self, rng: np.random.Generator) -> Circuit:
+        return next(circuit for _ in repeat(None) if (circuit := self._attempt(rng)))
+
+    def drawable(self) -> bool:
+        """Whether attempts soon find a pool's worth of circuits. A chain of MLPs has many choices and one valid."""
+        if not self.rewires:
+            return True
+        rng, found = np.random.default_rng(0), set()
+        for _ in range(LARGEST_LISTING):
+            if circuit := self._attempt(rng):
+                found.add(tuple(frozenset(node.sites) for node in circuit.nodes))
+            if len(found) > Controls.LARGEST_POOL:
+                return True
+        return False
+
+    def listed(self) -> list[Circuit]:
+        ways = product(*(_assignments(choices, list(map(len, groups))) for choices, groups in self.strata))
+        return [circuit for way in ways if (circuit := self._circuit(list(chain(*way))))]
+
+
+def _assignments(choices: list[Site], sizes: list[int]) -> Iterator[tuple[Site, ...]]:
+    if not sizes:
+        yield ()
+        return
+    for first in combinations(choices, sizes[0]):
+        for rest in _assignments([site for site in choices if site not in first], sizes[1:]):
+            yield first + rest

@@ -1,1 +1,0 @@
-"""What a researcher declares: sites, a graph of them, and claims about it."""

@@ -1,0 +1,69 @@
+"""Stops a task whose answers the model would spell another way: with other spaces, or as the tokens of these ids."""
+
+from collections.abc import Iterable
+
+import torch
+
+from hypotest.backends.packed.linear import product
+from hypotest.backends.program import LOGITS
+from hypotest.core.errors import InputError
+from hypotest.data.rows import alternatives
+from hypotest.lab.prompt_batch import PromptBatch
+from hypotest.lab.prompts import Prompts
+
+LIKELY, TIMES_LIKELIER = 0.001, 20
+
+
+@torch.no_grad()
+def check_spelling(batch: PromptBatch) -> None:
+    prompts, network = batch.prompts, batch.engine.network
+    stream = network.final_norm(batch.at_position(batch.activations("clean")[LOGITS], "END"))
+    probabilities = product(stream, network.unembed.weight, network.unembed.bias).softmax(-1).cpu()
+    rows = [prompts.task.rows[row] for row in batch.rows]
+    answers = [alternatives(row["answer"]) for row in rows]
+    own = [{ids[0] for ids in prompts.encoded[row].answers} for row in batch.rows]
+
+    def probability(tokens: Iterable[set[int]]) -> float:
+        """The mean over rows, each with its own set of next tokens."""
+        return sum(float(p[list(ids)].sum()) for p, ids in zip(probabilities, tokens, strict=True)) / len(rows)
+
+    ours = probability(own)
+    enough = max(LIKELY, TIMES_LIKELIER * ours)
+
+    if all(text.strip().isdecimal() and int(text) < len(prompts.tokenizer) for texts in answers for text in texts):
+        theirs = probability(set(map(int, texts)) - ids for texts, ids in zip(answers, own, strict=True))
+        if theirs > enough:
+            number = int(answers[0][0])
+            raise InputError(
+                f"{prompts.task.name}: the answers seem to be token ids, which are not read. The model wants tokens "
+                f"like {prompts.decode([number])[0]!r}, whose id is {number} (probability {theirs:.2g}), not the "
+                f"numbers ({ours:.2g}). Give the answers and foils as text."
+            )
+
+    spaced = [
+        [_spaced(prompts, row["clean"], text) for text in texts] for row, texts in zip(rows, answers, strict=True)
+    ]
+    others = [{ids[0] for text in texts if (ids := prompts.answer_ids(_respaced(text)))} for texts in spaced]
+    if (theirs := probability(other - ids for other, ids in zip(others, own, strict=True))) > enough:
+        text = spaced[0][0]
+        if text.startswith("  "):
+            cure = "Leave one space between the prompt and the answer."
+        elif text.startswith(" "):
+            cure = 'Give the task join="" (--join ""), with no space typed before the answer.'
+        else:
+            cure = 'Type a space before the answer, or give the task join=" ".'
+        raise InputError(
+            f"{prompts.task.name}: the model wants answers spelt like {_respaced(text)!r} (probability {theirs:.2g}), "
+            f"not like {text!r} ({ours:.2g}). {cure}"
+        )
+
+
+def _spaced(prompts: Prompts, prompt: str, answer: str) -> str:
+    """The answer with all the spaces that come before it, on whichever side they were typed."""
+    return prompt[len(prompt.rstrip(" ")) :] + prompts.spelt(prompt, answer)
+
+
+def _respaced(text: str) -> str:
+    """With one space before it, or with none if it has just one."""
+    word = text.lstrip(" ")
+    return word if text == " " + word else " " + word

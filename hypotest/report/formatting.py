@@ -1,0 +1,137 @@
+"""A check's numbers as text, the same in every view."""
+
+from collections.abc import Iterable
+
+from hypotest.core.record import CheckRecord, Outcome, Record, Result
+
+
+def number(value: float) -> str:
+    """Three decimals near zero, where thresholds are small, and two elsewhere."""
+    return f"{value:z.3f}" if abs(value) < 0.1 else f"{value:.2f}"
+
+
+def effect_of(check: CheckRecord) -> str:
+    """Empty against controls, whose score is on a scale of its own."""
+    return "" if check.controls else estimate_of(check)
+
+
+def estimate_of(check: CheckRecord) -> str:
+    return "" if check.estimate is None else _alike(check, check.estimate)
+
+
+def _alike(check: CheckRecord, value: float) -> str:
+    """An estimate and its interval's ends have the same decimals: three near zero, or where the interval is narrow."""
+    ends = [end for end in check.interval or () if end is not None]
+    fine = min(map(abs, [value, check.estimate or 0, *ends])) < 0.1 or (len(ends) == 2 and ends[1] - ends[0] < 0.05)
+    return f"{value:z.3f}" if fine else f"{value:.2f}"
+
+
+def interval_heading(result: Result) -> str:
+    """The betting test's intervals have no single level."""
+    return "interval" if result.settings.test == "betting" else f"{100 * (1 - result.settings.alpha):.6g}% interval"
+
+
+def prompts_of(check: CheckRecord) -> str:
+    """With the number of distinct clean prompts or clusters, where that is less."""
+    fewer = check.independent is not None and check.independent < check.prompts
+    return f"{check.prompts} ({check.independent})" if fewer else str(check.prompts or "")
+
+
+def subject_of(check: CheckRecord) -> str:
+    if check.absolute_error is not None:
+        return f"{check.subject} (mean absolute error {number(check.absolute_error)})"
+    return check.subject + " (mean absolute effect)" * check.absolute
+
+
+def interval_of(check: CheckRecord) -> str:
+    if check.interval is None:
+        return "stopped early" if check.stopped_early else ""
+    low, high = check.interval
+    return f"[{'-inf' if low is None else _alike(check, low)}, {'inf' if high is None else _alike(check, high)}]"
+
+
+def requirement_of(check: CheckRecord) -> str:
+    """The threshold, or how the controls did."""
+    if controls := check.controls:
+        if not controls.scores:
+            return "> controls"
+        scores = f"score {estimate_of(check)}, best {number(max(controls.scores))}"
+        return f"> controls: {controls.losses} of {len(controls.scores)} did as well ({scores})"
+    if isinstance(check.threshold, tuple):
+        return f"{check.threshold[0]:g} to {check.threshold[1]:g}"
+    return "" if check.threshold is None else f"{'>' if check.passes == 'above' else '<'} {check.threshold:g}"
+
+
+def status_of(check: CheckRecord) -> str:
+    """The outcome, with an inconclusive one told apart as open, withheld, skipped or crashed."""
+    if check.outcome != Outcome.INCONCLUSIVE:
+        return check.outcome.value
+    return check.undecided.value if check.undecided else _undecided_in_format_1(check)
+
+
+def _undecided_in_format_1(check: CheckRecord) -> str:
+    if check.error:
+        return "crashed"
+    if check.reason.startswith("skipped"):
+        return "skipped"
+    return "open" if check.interval or (check.controls and check.controls.scores) else "withheld"
+
+
+def limits_of(check: CheckRecord) -> tuple[float | None, float | None]:
+    """What the effect must be above, and what it must be below."""
+    if isinstance(check.threshold, tuple):
+        return check.threshold
+    return (None, check.threshold) if check.passes == "below" else (check.threshold, None)
+
+
+def tested_on(result: Result) -> str:
+    """How many prompts were tested, and how many other graphs had been. Format 1 did not record this."""
+    task = result.task
+    if task.independent is None:
+        return ""
+    unit = "cluster" if any(prompt.cluster for prompt in task.prompts) else "distinct clean prompt"
+    count = task.other_graphs or 0
+    graphs = f"{counted(count, 'other graph')} {'were' if count > 1 else 'was'}" if count else "No other graph was"
+    return (
+        f"The checks used {counted(len(task.prompts), 'pair')}, with {counted(task.independent, unit)}. "
+        f"{graphs} already tested on these rows."
+    )
+
+
+def early_stop(result: Result) -> str:
+    """What to say if some check saw fewer prompts than it could have."""
+    settings, checks = result.settings, [check for check in result.checks if not check.controls]
+    available, paper = min(result.task.test_rows, settings.max_prompts), "--test-prompts N fixes the number of prompts"
+    if any(check.stopped_early for check in checks):
+        return f"A check that stopped early has no interval fit to cite. For a paper, {paper}."
+    if (
+        settings.test != "betting"
+        and not settings.prompts
+        and any(c.interval and c.prompts < available for c in checks)
+    ):
+        return f"Checks stopped at their first look, with prompts to spare. For narrower intervals, {paper}."
+    return ""
+
+
+def unfinished(record: Record) -> str:
+    return f"The run did not finish: there is no result for {listed(record.missing, 'or')}." if record.missing else ""
+
+
+def value_of(value: object) -> str:
+    """A fact, or a measurement in the metric's units."""
+    return f"{value:z.3g}" if isinstance(value, float) else "none" if value is None else str(value)
+
+
+def spoken(name: str) -> str:
+    """The name of an experiment or a metric, as words."""
+    return " ".join(word.upper() if word in ("sae", "kl") else word for word in name.split("_"))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def listed(items: Iterable[str], word: str = "and") -> str:
+    """As in "a, b and c", without repeats."""
+    *most, last = list(dict.fromkeys(items)) or [""]
+    return f"{', '.join(most)} {word} {last}" if most else last

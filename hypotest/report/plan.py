@@ -1,0 +1,84 @@
+"""A plan in the terminal."""
+
+import math
+
+from rich.console import RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from hypotest.report.terminal import Section, table, text
+from hypotest.runner.plan.plan import Plan
+from hypotest.runner.verdict.scope import scope_of
+from hypotest.stats.ratio import BEYOND_WORST, LEAST_IMAGINED
+from hypotest.stats.thresholds import Threshold
+
+LISTED_ANSWERS = 5
+
+
+def plan_view(plan: Plan) -> RenderableType:
+    split = plan.split
+    rows = (
+        f"Rows: {split.distinct} distinct, {split.exploration} for exploration, up to {plan.prompts} to test "
+        f"({plan.design(plan.prompts).units} independent)."
+    )
+    body: list[RenderableType] = [text(plan.hypothesis.statement, "italic"), _tokens(plan), text(rows), *_size(plan)]
+    body += [_checks(plan), text(f"Scope: {scope_of(plan)}", "dim"), *(text(e, "red") for e in plan.crashes.values())]
+    return Section(text(plan.name, "bold"), body)
+
+
+def _tokens(plan: Plan) -> Table:
+    prompts, rows = plan.lab.prompts, table("", plan.lab.task.place(0))
+    encoded = prompts.encoded[0]
+
+    def tokens(ids: tuple[int, ...]) -> str:
+        return "|".join(repr(token)[1:-1] for token in prompts.decode(ids))
+
+    def position(name: str) -> str:
+        indices = prompts.indices(0, name)
+        found = (f"{index - encoded.bos} '{tokens(encoded.prompts['clean'][index:][:1])}'" for index in indices)
+        return f"{name} = {', '.join(found)}"
+
+    for column in ("clean", "corrupt"):
+        rows.add_row(column, text(tokens(encoded.prompts[column])))
+    for column, answers in (("answer", encoded.answers), ("foil", encoded.foils)):
+        more = f" and {len(answers) - LISTED_ANSWERS} more" * (len(answers) > LISTED_ANSWERS)
+        rows.add_row(column, text(", ".join(f"'{tokens(ids)}'" for ids in answers[:LISTED_ANSWERS]) + more))
+    used = [site.at for node in plan.hypothesis.circuit.nodes for site in node.sites if site.at]
+    rows.add_row(
+        "positions", text("; ".join(map(position, dict.fromkeys([*plan.lab.task.positions, "DIFF", "END", *used]))))
+    )
+    return rows
+
+
+def _size(plan: Plan) -> list[Text]:
+    """The margin that a check can hope for is half of its band; and no effect at all is its threshold away."""
+    if plan.split.too_few:
+        return [text("The task is too small for any verdict: a run shows measurements, and is INCONCLUSIVE.", "yellow")]
+    needs, independent = [(_fewest(plan, 0.2, 0.1, 1), "pass a clear effect")], plan.design(plan.prompts).units
+    for _, check in plan.checks:
+        if check.above is not None and check.below is not None:
+            needs.append((_fewest(plan, (check.below - check.above) / 2, check.below, 1), f"pass {check.claim!r}"))
+        elif margin := abs(check.above or check.below or 0):
+            what = f"{'pass' if (check.above or 0) < 0 or (check.below or 0) > 0 else 'fail'} {check.claim!r}"
+            needs.append((_fewest(plan, margin, margin, len(plan.checks)), f"{what} where there is no effect"))
+    return [
+        text(f"The task is too small for its plan: it takes about {count} independent prompts to {what}.", "yellow")
+        for count, what in dict.fromkeys(needs)
+        if count > independent
+    ]
+
+
+def _fewest(plan: Plan, margin: float, threshold: float, checks: int) -> int:
+    """How many prompts outweigh the imagined one, if all are at this margin and the largest gap is twice the mean."""
+    imagined = 2 * max(BEYOND_WORST * margin, abs(threshold), LEAST_IMAGINED)
+    return math.ceil(math.log(2 * checks / plan.hypothesis.alpha) / math.log1p(margin / imagined))
+
+
+def _checks(plan: Plan) -> Table:
+    rows = table("experiment", "claim", "subject", "must be")
+    for experiment, check in plan.checks:
+        needs = [str(Threshold(check.above, check.below, plan.hypothesis.alpha, 1))] if check.has_threshold else []
+        for controls in check.all_controls:
+            needs.append(f"no control, as {controls.missing}" if controls.missing else f"better than {controls.name}")
+        rows.add_row(*map(text, (experiment, check.claim, check.subject, "; ".join(needs))))
+    return rows

@@ -1,0 +1,59 @@
+"""Checks a hypothesis's graph against the model's shape and the task's tokens."""
+
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+from hypotest.backends.program import onwards
+from hypotest.core.architecture import Architecture
+from hypotest.core.errors import InputError, choose, located
+from hypotest.experiments.hypothesis import Hypothesis
+from hypotest.lab.lab import Lab
+
+
+def fitted(hypothesis: Hypothesis, architecture: Architecture) -> Hypothesis:
+    """The hypothesis as experiments see it."""
+    _check_model(hypothesis.graph.graph, architecture)
+    for node in hypothesis.circuit.nodes:
+        with located(f"node {node.name!r}"):
+            for column in node.depends_on or ():
+                choose("column in depends_on", column, hypothesis.task.variables)
+    return hypothesis.replace(architecture=architecture, circuit=hypothesis.circuit.fitted(architecture))
+
+
+def _check_model(stated: Mapping[str, Any], architecture: Architecture) -> None:
+    """The width is not compared, since published circuits give wrong ones."""
+    blocks = {True: "MLPs that run beside the heads (parallel_attn_mlp)", False: "MLPs that run after the heads"}
+    for name in ("layers", "heads", "parallel"):
+        if stated.get(name) not in (None, actual := getattr(architecture, name)):
+            theirs, ours = (blocks[bool(n)] if name == "parallel" else f"{n} {name}" for n in (stated[name], actual))
+            raise InputError(
+                f"the circuit is of a model with {theirs}, and this model has {ours}. Name the model on which it was "
+                "found, with --model (in Python, model=)."
+            )
+
+
+def check_positions(hypothesis: Hypothesis, lab: Lab) -> None:
+    """Every position must exist in every row, and every edge must be able to carry something in some row."""
+    circuit, rows = hypothesis.circuit, tuple(lab.rows.tolist())
+    for node in circuit.nodes:
+        with located(f"node {node.name!r}"):
+            for site in node.sites:
+                lab.prompts.where(rows, site.at)
+
+    @cache
+    def meets(sent: str | None, received: str | None, attends: bool) -> bool:
+        where = lab.prompts.where(rows, sent)
+        return bool(((onwards(where) if attends else where) & lab.prompts.where(rows, received)).any())
+
+    for edge in circuit.edges:
+        pairs = [(s, r, "END" if r.kind == "logits" else r.at) for s, r in circuit.pairs(edge, lab.architecture)]
+        if any(meets(s.at, at, r.kind == "head" and edge.into != "q") for s, r, at in pairs):
+            continue
+        sender, _, at = pairs[0]
+        if not meets(sender.at, at, True):
+            raise InputError(f"edge {edge} goes back in position, from {sender.at} to {at}.")
+        raise InputError(
+            f"edge {edge} goes from position {sender.at} to {at}, but only a head's keys and values carry anything "
+            "between positions. Use into='k', 'v' or 'kv' on a head, or put both nodes at one position."
+        )

@@ -1,0 +1,132 @@
+"""Makes the plan for one hypothesis. No weights are loaded."""
+
+import traceback
+from dataclasses import dataclass
+
+from hypotest.core.circuit import Edge, Node
+from hypotest.core.errors import InputError, located, unknown
+from hypotest.core.registry import Registry
+from hypotest.data.exploration import cluster_of
+from hypotest.data.history import read_prompts
+from hypotest.experiments.checks import Check, Experiment, experiments_of
+from hypotest.experiments.hypothesis import Hypothesis
+from hypotest.lab.lab import Lab
+from hypotest.lab.metrics import Metric, metrics_of
+from hypotest.models.family import families_of
+from hypotest.models.source import ModelSource, open_model
+from hypotest.runner.plan.fit import check_positions, fitted
+from hypotest.runner.plan.split import Split, rows_wanted, split_rows
+from hypotest.stats.bootstrap import Design
+from hypotest.stats.thresholds import Look, looks_at
+
+BATCH = 32
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`checks` pairs each check with its experiment's name. `crashes` has the tracebacks from planning."""
+
+    name: str
+    hypothesis: Hypothesis
+    lab: Lab
+    split: Split
+    experiments: dict[str, Experiment]
+    checks: list[tuple[str, Check]]
+    crashes: dict[str, str]
+    metrics: dict[str, Metric]  # those that a check can ask its lab for by name
+
+    @property
+    def prompts(self) -> int:
+        """How many prompts may be tested."""
+        return min(len(self.split.test), self.hypothesis.most_prompts)
+
+    @property
+    def looks(self) -> list[Look]:
+        return looks_at(self.prompts, fixed=self.hypothesis.prompts is not None)
+
+    @property
+    def batches(self) -> int:
+        return -(-self.prompts // BATCH)
+
+    def batch(self, number: int) -> Lab:
+        return self.lab.select(self.split.test[: self.prompts][number * BATCH :][:BATCH])
+
+    def design(self, prompts: int) -> Design:
+        """Which of the first so many test rows depend on each other."""
+        rows = self.split.test[:prompts].tolist()
+        pairs = [(ids["clean"], ids["corrupt"]) for ids in (self.lab.prompts.encoded[row].prompts for row in rows)]
+        return Design.of(pairs, [cluster_of(self.lab.task.rows[row]) for row in rows])
+
+    def about(self, check: Check) -> tuple[list[Node], list[Edge]]:
+        parts = check.about or [node for node in self.hypothesis.circuit.nodes if node.role not in ("input", "logits")]
+        return [part for part in parts if isinstance(part, Node)], [part for part in parts if isinstance(part, Edge)]
+
+
+def make_plan(
+    name: str, hypothesis: Hypothesis, registry: Registry, device: str | None = None, memory: float | None = None
+) -> Plan:
+    with located(f"{hypothesis.place}, {name}"):
+        model = open_model(hypothesis.model, families_of(registry), hypothesis.tokenizer, device)
+        hypothesis = fitted(hypothesis, model.architecture)
+        experiments = _experiments(hypothesis, registry)
+        checks, crashes = _checks(hypothesis, experiments)
+        uses = {check.uses for _, check in checks if check.uses}
+        lab, split = _rows(model, hypothesis, uses, registry, memory)
+    used = {name: experiments[name] for name in [*(name for name, _ in checks), *crashes]}
+    lab = lab.split(split.calibration, split.reserve)
+    return Plan(name, hypothesis, lab, split, used, checks, crashes, metrics_of(registry))
+
+
+def _rows(
+    model: ModelSource, hypothesis: Hypothesis, uses: set[str], registry: Registry, memory: float | None
+) -> tuple[Lab, Split]:
+    """A generator is asked for more rows until enough are left to test on, or it has no more."""
+    wanted, read = rows_wanted(hypothesis, uses), read_prompts()
+    while True:
+        task = hypothesis.task.take(wanted)
+        lab = Lab(model, task, metric=hypothesis.metric, memory=memory, seed=hypothesis.seed, plugins=registry)
+        check_positions(hypothesis, lab)
+        split = split_rows(lab, hypothesis, uses, read)
+        if len(split.test) >= hypothesis.most_prompts or len(task) < wanted or not hypothesis.task.generated:
+            break
+        wanted *= 2
+    if hypothesis.prompts is not None and hypothesis.prompts > len(split.test):
+        raise InputError(
+            f"{hypothesis.prompts} test prompts were asked for, and the task has {len(split.test)}: of its "
+            f"{split.distinct} distinct rows, the others are held out."
+        )
+    return lab, split
+
+
+def _experiments(hypothesis: Hypothesis, registry: Registry) -> dict[str, Experiment]:
+    own: dict[str, Experiment] = {}
+    for experiment in hypothesis.experiments:
+        if not isinstance(experiment, Experiment) or not getattr(experiment, "name", None):
+            raise InputError(f"experiments holds named ht.Experiment objects, such as Ablation(), not {experiment!r}.")
+        if own.setdefault(experiment.name, experiment) is not experiment:
+            raise InputError(f"experiments holds {experiment.name} twice. Write two hypotheses, or use --vary.")
+    return experiments_of(registry) | own
+
+
+def _checks(
+    hypothesis: Hypothesis, experiments: dict[str, Experiment]
+) -> tuple[list[tuple[str, Check]], dict[str, str]]:
+    checks, crashes, known = [], {}, set[str]()
+    for name, experiment in experiments.items():
+        try:
+            planned = list(experiment.checks(hypothesis) or ())
+            if stray := [check for check in planned if not isinstance(check, Check)]:
+                raise TypeError(f"checks() must give ht.Check objects, not {stray[0]!r}")
+        except InputError:
+            raise
+        except (Exception, SystemExit):
+            crashes[name] = traceback.format_exc()
+            continue
+        known |= {*experiment.claims, *(check.claim for check in planned)}
+        checks += [(name, check) for check in planned if check.claim in hypothesis.claims]
+    for claim in hypothesis.claims if not crashes else ():
+        if claim not in known:
+            raise unknown("claim", claim, sorted(known))
+        if not any(check.claim == claim for _, check in checks):
+            raise InputError(f"no installed experiment can test the claim {claim!r} on this graph's nodes and edges.")
+    return sorted(checks, key=lambda planned: hypothesis.claims.index(planned[1].claim)), crashes

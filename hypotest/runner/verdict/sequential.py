@@ -1,0 +1,167 @@
+"""The two sequential tests. Each asks for units of measurement until its record is final."""
+
+import math
+from collections.abc import Generator
+from dataclasses import dataclass
+
+import numpy as np
+
+from hypotest.core.record import CheckRecord, ControlRecord, Curve, Outcome, Undecided
+from hypotest.experiments.checks import Check
+from hypotest.report.formatting import number
+from hypotest.runner.evidence.units import Unit, Values
+from hypotest.runner.plan.plan import Plan
+from hypotest.runner.verdict.control_comparison import Contest, scores_of
+from hypotest.stats.controls import SMALLEST_POOL, TIE
+from hypotest.stats.ratio import Ratio
+from hypotest.stats.thresholds import Look, Threshold
+
+Steps = Generator[Unit, Values, None]
+NOT_FINITE = "the measurements are not all finite numbers"
+NO_OWN_GAP = "its baseline is not shown to score below the clean run, so there is nothing to recover"
+
+
+@dataclass
+class Test:
+    """One line of the record: a check against its threshold or, where `control` is set, against those controls."""
+
+    plan: Plan
+    index: int
+    control: int | None = None
+
+    def __post_init__(self) -> None:
+        experiment, check = self.plan.checks[self.index]
+        self.check: Check = check
+        nodes, edges = self.plan.about(check)
+        controls = None if self.control is None else check.all_controls[self.control]
+        self.record = CheckRecord(
+            experiment=experiment,
+            claim=check.claim,
+            subject=f"{check.subject} against {controls.name}" if controls else check.subject,
+            undecided=Undecided.WITHHELD,
+            absolute=check.absolute,
+            nodes=[node.name for node in nodes],
+            edges=[(edge.sender, edge.receiver) for edge in edges],
+            controls=ControlRecord(name=controls.name, shuffled=controls.shuffled) if controls else None,
+        )
+        self._cannot_fail: str | None = None
+
+    def _notes(self) -> Generator[Unit, Values, str | None]:
+        """Record the check's notes, and return its reason to withhold an outcome."""
+        if self.check.notes is None:
+            return None
+        notes = yield Unit("notes", self.index)
+        if self.control is None or not self.check.has_threshold:
+            for name, value in notes["facts"].items():
+                self.record.facts[name] = None if isinstance(value, float) and not np.isfinite(value) else value
+            curve = notes["curve"] and Curve(**notes["curve"])
+            lines = (
+                [curve.x, curve.y, *(line for lines in curve.background.values() for line in lines)] if curve else []
+            )
+            self.record.curve = curve if all(np.isfinite(line).all() for line in lines) else None
+        self._cannot_fail = notes["cannot_fail"]
+        return notes["withhold"]
+
+    def _keep(self, effects: list[float], gaps: list[float]) -> None:
+        record, gap = self.record, np.mean(gaps)
+        record.effects, record.gaps, record.prompts = effects, gaps, len(gaps)
+        record.independent, record.stopped_early = self.plan.design(len(gaps)).units, False
+        record.estimate, record.interval = float(np.mean(effects) / gap) if gap > 0 else None, None
+        if self.check.recovery and self.control is None and gap > 0:
+            record.absolute_error = float(np.abs(np.subtract(effects, gaps)).mean() / gap)
+
+    def _withhold(self, reason: str) -> None:
+        self.record.reason, self.record.undecided, self.record.prompts_needed = reason, Undecided.WITHHELD, None
+
+    def _conclude(self, outcome: Outcome, reason: str) -> None:
+        if outcome == Outcome.FAIL and self._cannot_fail:
+            return self._withhold(f"{reason}, but {self._cannot_fail}")
+        self.record.outcome, self.record.reason = outcome, reason
+        self.record.undecided = Undecided.OPEN if outcome == Outcome.INCONCLUSIVE else None
+
+    def against_threshold(self, checks: int, withhold: str | None) -> Steps:
+        """With `withhold`, one batch is measured, to be shown."""
+        threshold = Threshold(self.check.above, self.check.below, self.plan.hypothesis.alpha, checks)
+        vars(self.record).update(threshold.fields)
+        withhold = (yield from self._notes()) or withhold
+        effects, gaps, looks = list[float](), list[float](), {look.prompts: look for look in self.plan.looks}
+        for batch in range(self.plan.batches):
+            values = yield Unit("effects", self.index, batch)
+            effects, gaps = effects + values["effects"], gaps + values["gaps"]
+            if not np.isfinite([effects, gaps]).all():
+                return self._withhold(NOT_FINITE)
+            if withhold:
+                self._keep(effects, gaps)
+                return self._withhold(withhold)
+            if look := looks.get(len(gaps)):
+                self._keep(effects, gaps)
+                if self._look(threshold, look):
+                    return
+
+    def _look(self, threshold: Threshold, look: Look) -> bool:
+        """Judge the prompts so far, and return whether that ends the test."""
+        record, design = self.record, self.plan.design(look.prompts)
+        means = design.resample([record.effects, record.gaps], self.plan.hypothesis.seed, threshold.fail_level(look))
+        ratio = Ratio(means[0], means[1])
+        if record.estimate is None or (self.check.gap and ratio.gaps.chance() > threshold.pass_level):
+            self._withhold(NO_OWN_GAP)
+            return record.estimate is None and not look.early
+        outcome = threshold.decide(ratio, look)
+        reason = f"the {'mean absolute ' * record.absolute}effect is {number(record.estimate)} of the gap"
+        record.stopped_early, record.prompts_needed = look.early, None
+        if not look.early:
+            low, high = threshold.interval(ratio)
+            record.interval = max(low or 0.0, 0.0) if record.absolute else low, high
+        if outcome != Outcome.INCONCLUSIVE:
+            reason += f", which is {'not ' * (outcome == Outcome.FAIL)}{threshold}"
+        elif look.early:
+            reason += f" on the first {look.prompts} prompts"
+        else:
+            record.prompts_needed = threshold.prompts_needed(ratio, look)
+            needed, few, kind = record.prompts_needed, "", ""
+            if design.units < look.prompts:  # more pairs of the same prompts would not help
+                needed = needed and math.ceil(needed * design.units / look.prompts)
+                few, kind = f" ({design.units} independent)", " independent ones"
+            settle = f"about {needed}{kind}" if needed else "only a great many more"
+            reason += f", and {look.prompts} prompts{few} cannot tell if it is {threshold}; {settle} would"
+        self._conclude(outcome, reason)
+        return outcome != Outcome.INCONCLUSIVE
+
+    def against_controls(self, checks: int) -> Steps:
+        """The candidate and its controls share the first batch of test prompts."""
+        record, check = self.record, self.check
+        assert self.control is not None
+        if withhold := (yield from self._notes()):
+            return self._withhold(withhold)
+        own = yield Unit("effects", self.index)
+        if not (finite := np.isfinite([own["effects"], own["gaps"]]).all()) or np.mean(own["gaps"]) <= 0:
+            return self._withhold(NO_OWN_GAP if finite else NOT_FINITE)
+        self._keep(own["effects"], own["gaps"])
+        record.estimate = float(scores_of(check, own["effects"], np.array(own["gaps"])).mean())
+        if check.below is not None:
+            middle = "" if check.above is None else f" from {(check.above + check.below) / 2:g}"
+            record.facts["score"] = f"minus the {'distance of the ' * bool(middle)}effect{middle}"
+        self._conclude(Outcome.INCONCLUSIVE, "its controls were not all measured")
+        contest = Contest(self.plan, self.index, self.control, checks, own)
+        yield from contest.run()
+        if not contest.finite:
+            return self._withhold(NOT_FINITE)
+        self._settle(contest)
+
+    def _settle(self, contest: Contest) -> None:
+        record, kept = self.record, self.record.controls
+        assert kept is not None and record.estimate is not None
+        outcome, count = contest.decide()
+        controls = contest.controls[:count]
+        kept.scores = [record.estimate - control.lead for control in controls]
+        kept.losses, kept.exhaustive = sum(control.lead <= TIE for control in controls), contest.pool is not None
+        if rematched := sum(control.rematched for control in controls) if contest.prompts > record.prompts else 0:
+            record.facts["close controls"] = f"{rematched}, placed by their distance on {contest.prompts} prompts"
+        reason = f"{kept.losses} of {count} controls did as well"
+        if contest.pool is not None and contest.pool + 1 < SMALLEST_POOL:
+            reason = f"there are only {contest.pool} controls, and a decision takes {SMALLEST_POOL - 1}"
+        elif outcome not in (Outcome.PASS, Outcome.FAIL):
+            close = sum(control.close for control in controls)
+            unclear = f"and {close} came too close to call on {contest.prompts} prompts"
+            reason += f", {unclear if close else 'which is neither a clear win nor a clear loss'}"
+        self._conclude(outcome or Outcome.INCONCLUSIVE, reason)
