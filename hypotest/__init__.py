@@ -17,10 +17,12 @@ if TYPE_CHECKING:
     from hypotest.core.edits import Add as Add
     from hypotest.core.edits import Apply as Apply
     from hypotest.core.edits import Isolate as Isolate
+    from hypotest.core.edits import Knockout as Knockout
     from hypotest.core.edits import Patch as Patch
     from hypotest.core.edits import PatchPath as PatchPath
     from hypotest.core.edits import RandomChange as RandomChange
     from hypotest.core.edits import Rows as Rows
+    from hypotest.core.edits import Trace as Trace
     from hypotest.core.errors import InputError as InputError
     from hypotest.core.hooks import hookimpl as hookimpl
     from hypotest.core.record import Curve as Curve
@@ -53,7 +55,7 @@ _HOMES = {
     "core.circuit": "Circuit Direction Edge Node",
     "experiments.hypothesis": "Hypothesis",
     "core.sites": "Site",
-    "core.edits": "Add Apply Isolate Patch PatchPath RandomChange Rows",
+    "core.edits": "Add Apply Isolate Knockout Patch PatchPath RandomChange Rows Trace",
     "lab.lab": "Lab",
     "lab.metrics": "Metric",
     "lab.prediction": "Prediction",

@@ -60,6 +60,19 @@ class Targets:
     real: Mask
 
 
+@dataclass(frozen=True)
+class Sequences:
+    """A chunk as ordinary sequences, padded on the right: each is a prompt and at most one of its branches."""
+
+    rows: np.ndarray  # [sequences]
+    columns: np.ndarray  # [sequences, length]: each token's column in the chunk
+    real: Mask
+
+    def of(self, array: np.ndarray) -> np.ndarray:
+        """From [rows, tokens], with zeros as padding."""
+        return array[self.rows[:, None], self.columns] * self.real
+
+
 class Chunk:
     """Arrays are [rows, tokens]."""
 
@@ -95,6 +108,30 @@ class Chunk:
         """[rows, token that looks, token that is seen]."""
         seen = self._branch[:, None]
         return np.tri(self.real.shape[1], dtype=bool) & ((seen == 0) | (seen == self._branch[:, :, None]))
+
+    def sees_within(self, window: int | None) -> Mask:
+        """The same in a layer with this sliding window."""
+        if window is None or window >= self.real.shape[1]:
+            return self.sees
+        return self.sees & (self.positions[:, :, None] - self.positions[:, None] < window)
+
+    @cached_property
+    def scored_columns(self) -> np.ndarray:
+        """[rows, scored tokens]: END, then the branches. A row with fewer repeats its last."""
+        counts = self.scored.sum(axis=1)
+        return self.ends[:, None] + np.minimum(np.arange(counts.max()), counts[:, None] - 1)
+
+    @cached_property
+    def sequences(self) -> "Sequences":
+        listed = [
+            (index, np.flatnonzero(np.isin(self._branch[index], (0, branch))))
+            for index, row in enumerate(self.rows)
+            for branch in range(1, max(2, len(row.extent)))
+        ]
+        columns = np.full((len(listed), max(len(own) for _, own in listed)), -1)
+        for padded, (_, own) in zip(columns, listed, strict=True):
+            padded[: len(own)] = own
+        return Sequences(np.array([index for index, _ in listed]), np.maximum(columns, 0), columns >= 0)
 
     @cached_property
     def answers(self) -> Targets:

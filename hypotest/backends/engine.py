@@ -1,46 +1,72 @@
-"""Runs programs in batches under a memory budget, and keeps base runs for reuse."""
+"""Gives each program to a back end under a memory budget, and keeps base runs for reuse."""
 
-from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from functools import cached_property
 from typing import Any
+from weakref import WeakKeyDictionary, proxy
 
-import numpy as np
 import torch
 from torch import Tensor
 
+from hypotest.backends.batching import Backend, Budget, Output
+from hypotest.backends.blocks import Parts
 from hypotest.backends.chunk import Chunk
-from hypotest.backends.guards import SharedWeights, check_hooks, check_modes, check_projections
-from hypotest.backends.packed.batch import Batch
-from hypotest.backends.packed.liveness import live_tokens
-from hypotest.backends.packed.network import Network, private_copy
-from hypotest.backends.packed.tracer import Tracer
-from hypotest.backends.packed.verify import reference_logits, verify
-from hypotest.backends.program import LOGITS, Activations, Mask, Op, Point, Program
-from hypotest.core.architecture import Architecture
+from hypotest.backends.guards import SharedWeights, check_hooks, check_modes
+from hypotest.backends.packed.backend import Packed, obstacle
+from hypotest.backends.program import INPUT, LOGITS, Activations, Op, Point, Program
+from hypotest.backends.trace.backend import Traced
+from hypotest.backends.verify import Reference
 from hypotest.core.errors import InputError
-from hypotest.models.family import Family
+from hypotest.core.sites import KINDS
+from hypotest.models.source import ModelSource
 
 GIGABYTE = 2**30
 # Shares of the memory budget: cached base runs, one base run, and one batch's working tensors.
 CACHE_SHARE, CHUNK_SHARE, BATCH_SHARE = 0.65, 0.14, 0.25
 CPU_BATCH_TOKENS = 1536  # beyond this, a CPU's working set leaves its cache and products slow down
 
+_engines: WeakKeyDictionary[ModelSource, "Engine"] = WeakKeyDictionary()
+
+
+def engine_of(source: ModelSource) -> "Engine":
+    """The first call loads the weights."""
+    if source not in _engines:
+        _engines[source] = Engine(source)
+    return _engines[source]
+
 
 class Engine:
-    def __init__(self, model: Any, family: Family, architecture: Architecture, device: str) -> None:
-        self.architecture = architecture
-        check_projections(model, family)
-        copied = private_copy(model, device)
-        self._weights = SharedWeights(copied)
-        expected = reference_logits(copied, architecture)
-        self.network = Network(copied, family, architecture)
-        self._tracer = Tracer(self.network)
+    def __init__(self, source: ModelSource) -> None:
+        self._source, self._model = proxy(source), source.loaded
+        self.architecture = architecture = source.architecture
+        self.device: torch.device = self._model.device
+        check_modes(self.device)
+        check_hooks(self._model)
+        self._weights = SharedWeights(self._model)
         self._cache: OrderedDict[Hashable, Activations] = OrderedDict()
         inner = architecture.heads * architecture.head_width
         self._token_bytes = 4 * architecture.layers * (2 * architecture.width + 3 * inner)
         self.set_memory(None)
-        verify(self, expected)
-        check_hooks(model)
+        self._reference = Reference(self._model, architecture)
+        self._parts = self._reference.parts(source.family) if source.family else None
+        self._packed = Packed(self.parts) if source.backend == "packed" else None
+        if self._packed and (fault := self._reference.fault_of_packed(self._packed, self.parts, self._budget)):
+            source.leave_packed(f"packed does not give the model's own logits ({fault})")
+            self._packed = None
+        self._main: Backend = self._packed or self._traced
+
+    @cached_property
+    def _traced(self) -> Traced:
+        traced = Traced(self._model, self._parts, self.architecture)
+        self._reference.check_traced(traced, self._parts, self._budget)
+        return traced
+
+    @property
+    def parts(self) -> Parts:
+        self.architecture.check_family("this")
+        assert self._parts
+        return self._parts
 
     def set_memory(self, gigabytes: float | None) -> None:
         """The budget for activations. The default holds about 5,800 tokens' worth, and is from 1 to 4 GB."""
@@ -53,12 +79,24 @@ class Engine:
         return int(CHUNK_SHARE * self.memory / self._token_bytes)
 
     @property
-    def batch_tokens(self) -> int:
+    def _budget(self) -> Budget:
         fitting = int(BATCH_SHARE * self.memory / (4 * 32 * self.architecture.width))
-        return max(1, min(fitting, CPU_BATCH_TOKENS) if self.network.device.type == "cpu" else fitting)
+        tokens = min(fitting, CPU_BATCH_TOKENS) if self.device.type == "cpu" else fitting
+        return Budget(max(1, tokens), BATCH_SHARE * self.memory)
 
     def tensor(self, array: Any) -> Tensor:
-        return torch.as_tensor(array, device=self.network.device)
+        return torch.as_tensor(array, device=self.device)
+
+    def shape(self, chunk: Chunk, point: Point) -> tuple[int, ...]:
+        """Of one token's value at the point."""
+        if point.path:
+            return self._traced.module_shape(point.path)
+        sizes = {**vars(self.architecture), "tokens": chunk.real.shape[1]}
+        return tuple(sizes[axis] for axis in KINDS.get(point.kind, KINDS["resid"]).axes)
+
+    def zeros(self, chunk: Chunk, point: Point) -> Tensor:
+        """[rows, tokens, ...]."""
+        return torch.zeros(*chunk.real.shape, *self.shape(chunk, point), dtype=torch.float32, device=self.device)
 
     def cached(self, key: Hashable, make: Callable[[], Activations]) -> Activations:
         if key not in self._cache:
@@ -78,77 +116,60 @@ class Engine:
 
     @torch.no_grad()
     def forward(self, chunk: Chunk, column: str) -> Activations:
-        """A corrupt run is the clean one with some inputs replaced."""
+        """For packed, a corrupt run is the clean one with some inputs replaced."""
+        ids = self._checked_ids(chunk, column)
+        if not self._packed:
+            return self.record(chunk, Program(Activations({}, ids)))
         base = self.blank(chunk) if column == "clean" else self.activations(chunk, "clean")
-        where = chunk.real if column == "clean" else chunk.ids(column) != chunk.ids("clean")
-        embedded = self.embedded(chunk, column)
-        return self.record(chunk, Program(base, [Op(Point("stream"), where, lambda _, at: embedded[at], where)]))
+        where, embedded = chunk.real if column == "clean" else ids != base.ids, self.embedded(chunk, column)
+        run = self.record(chunk, Program(base, [Op(INPUT, where, lambda _, at: embedded[at], where)]))
+        return Activations(run.tensors, ids)
 
     def embedded(self, chunk: Chunk, column: str) -> Tensor:
         """The stream that enters the first block."""
-        known = len(self.network.token_embeddings)
+        if not self._packed:
+            return self.activations(chunk, column)[INPUT]
+        return self.parts.embed(self.tensor(self._checked_ids(chunk, column)), self.tensor(chunk.positions))
+
+    def _checked_ids(self, chunk: Chunk, column: str) -> Any:
+        known = self._model.get_input_embeddings().num_embeddings
         if (last := max(ids.max() for ids in (chunk.ids(column), chunk.answers.ids, chunk.foils.ids))) >= known:
             raise InputError(f"the tokenizer gives the token {last}, and the model knows only 0 to {known - 1}.")
-        return self.network.embed(self.tensor(chunk.ids(column)), self.tensor(chunk.positions))
+        return chunk.ids(column)
 
     def blank(self, chunk: Chunk) -> Activations:
         """A base run of zeros."""
-        architecture = self.architecture
-        stream = self.network.unembed.bias.new_zeros(*chunk.real.shape, architecture.width)
-        heads = stream.new_zeros(*chunk.real.shape, architecture.heads, architecture.head_width)
-        tensors = {Point("stream", depth): stream for depth in range(2 * architecture.layers + 1)}
-        kinds = ("keys", "values", "heads")
-        return Activations(tensors | {Point(kind, i): heads for kind in kinds for i in range(architecture.layers)})
+        zeros = {point.kind: point for point in self._main.stored}
+        shared = {kind: self.zeros(chunk, point) for kind, point in zeros.items()}
+        return Activations({point: shared[point.kind] for point in self._main.stored}, chunk.ids("clean"))
 
     @torch.no_grad()
-    def record(self, chunk: Chunk, program: Program) -> Activations:
-        """Run a program, and keep all of it as a base for others."""
-        readings = {point: program.read(point, chunk.real) for point in program.base.tensors}
+    def record(self, chunk: Chunk, program: Program, points: Iterable[Point] = ()) -> Activations:
+        """Run a program, and keep these points of it; by default, all that makes it a base for others."""
+        readings = {point: program.read(point, chunk.real) for point in points or self._main.stored}
         self.run(chunk, [program])
         program.ops.clear()
-        return Activations({point: readings.pop(point).dense() for point in list(readings)})
+        return Activations({point: readings.pop(point).dense() for point in list(readings)}, program.base.ids)
 
     def run(self, chunk: Chunk, programs: Sequence[Program]) -> None:
         """Run programs for what their ops read."""
-        at_logits = any(op.point == LOGITS for program in programs for op in program.ops)
-        for runs, batch in self._batches(chunk, programs, chunk.scored if at_logits else None):
-            self._tracer.run(batch, [programs[run] for run in runs])
+        for _ in self.outputs(chunk, programs, any(op.point == LOGITS for p in programs for op in p.ops)):
+            pass
 
-    def final_streams(self, chunk: Chunk, programs: Sequence[Program]) -> Iterator[tuple[list[int], Tensor]]:
-        """For each batch, its programs' indices and their normed final streams [runs, rows, scored tokens, width]."""
-        counts = chunk.scored.sum(axis=1)
-        for runs, batch in self._batches(chunk, programs, chunk.scored):
-            packed = self._tracer.run(batch, [programs[run] for run in runs])
-            assert packed is not None
-            starts = (np.cumsum(counts) - counts) * len(runs) + np.arange(len(runs))[:, None] * counts
-            places = starts[..., None] + np.minimum(np.arange(counts.max()), counts[:, None] - 1)
-            yield runs, packed[self.tensor(places)]
-
-    def _batches(
-        self, chunk: Chunk, programs: Sequence[Program], scored: Mask | None
-    ) -> Iterator[tuple[list[int], Batch]]:
-        check_modes(self.network.device)
+    def outputs(self, chunk: Chunk, programs: Sequence[Program], scored: bool = True) -> Iterator[Output]:
+        """Batch by batch, in any order."""
+        check_modes(self.device)
         self._weights.check()
-        by_base: dict[int, list[int]] = defaultdict(list)
+        groups: dict[Backend, list[int]] = {}
         for index, program in enumerate(programs):
-            by_base[id(program.base)].append(index)
-        for indices in by_base.values():
-            group = [programs[index] for index in indices]
-            live = live_tokens(group, self.architecture, chunk.real, scored)
-            if not live:
-                continue
-            tokens = np.logical_or.reduce(list(live.values())).sum(axis=(0, 2))
-            scratch = np.array([program.scratch for program in group])
-            for runs in _packed(tokens / self.batch_tokens + scratch / (BATCH_SHARE * self.memory)):
-                yield indices[runs], Batch(chunk, group[0].base, {point: live[point][:, runs] for point in live})
+            groups.setdefault(self._backend(program), []).append(index)
+        for backend, indices in groups.items():
+            for output in backend.run(chunk, [programs[index] for index in indices], self._budget, scored):
+                yield output._replace(runs=[indices[run] for run in output.runs])
 
-
-def _packed(shares: np.ndarray) -> Iterator[slice]:
-    """Consecutive runs whose shares of a batch add up to at most one, or a single run."""
-    start, total = 0, 0.0
-    for index, share in enumerate(shares):
-        if index > start and total + share > 1:
-            yield slice(start, index)
-            start, total = index, 0.0
-        total += share
-    yield slice(start, len(shares))
+    def _backend(self, program: Program) -> Backend:
+        if not self._packed or not (reason := obstacle(program)):
+            return self._main
+        if self._source.requested_backend == "packed":
+            raise InputError(f"backend='packed' cannot run {reason}. Leave backend out, and trace will.")
+        return self._traced

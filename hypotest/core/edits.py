@@ -1,4 +1,4 @@
-"""Edits: interventions written as data, so that the engine can plan and batch them."""
+"""Edits: interventions written as data, so that the lab can plan and batch them."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -8,10 +8,11 @@ from typing import Any
 import networkx as nx
 import numpy as np
 
+from hypotest.core.architecture import check_edge_ends
 from hypotest.core.circuit import Circuit
 from hypotest.core.errors import InputError, choose
 from hypotest.core.graph import circuit_of
-from hypotest.core.sites import Site, SitesLike, parse_ports, parse_site, parse_sites
+from hypotest.core.sites import KINDS, Site, SitesLike, parse_ports, parse_position, parse_site, parse_sites
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,12 +48,15 @@ class Edit:
 
 
 class Patch(Edit):
-    """Replace the sites' values with the source's, or go part of the way: x + strength * (source - x)."""
+    """Replace the sites' values with the source's, or go part of the way: x + strength * (source - x).
 
-    def __init__(self, sites: SitesLike, source: Source = "corrupt", strength: float = 1.0) -> None:
+    With a `basis` [vectors, width], only the part of the change that lies in the span of its rows is made.
+    """
+
+    def __init__(self, sites: SitesLike, source: Source = "corrupt", strength: float = 1.0, basis: Any = None) -> None:
         if not isinstance(strength, int | float | np.number) or not math.isfinite(strength):
             raise InputError(f"a Patch's strength is a finite number, such as 0.25, not {strength!r}.")
-        self.sites, self.source = parse_sites(sites), source
+        self.sites, self.source, self.basis = parse_sites(sites), source, basis
         self.strength: float = strength
 
 
@@ -72,6 +76,7 @@ class PatchPath(Edit):
         source: Source = "corrupt",
     ) -> None:
         self.senders, self.receivers = parse_sites(senders), parse_sites(receivers)
+        check_edge_ends(self.senders + self.receivers)
         self.into, self.through_mlps, self.source = parse_ports(into), through_mlps, source
 
 
@@ -102,8 +107,44 @@ class Isolate(Edit):
             )
         self.keep_mlps = self.circuit.mlps_given if keep_mlps is None else keep_mlps
         for site in self.circuit.sites():
-            if site.kind == "resid":
-                raise InputError(f"only heads and MLPs can be isolated; {site} is the sum of all that came before it.")
+            if not isolable(site):
+                why = "is inside one" if KINDS[site.kind].sublayer else "is the sum of all that came before it"
+                raise InputError(f"only heads and MLPs can be isolated; {site} {'is a module' if site.path else why}.")
+
+
+def isolable(site: Site) -> bool:
+    """Whether it is one of the components whose outputs add up to the residual stream."""
+    return KINDS[site.kind].on_edges and KINDS[site.kind].sublayer is not None
+
+
+class Knockout(Edit):
+    """Mask these heads' attention, from their positions to the tokens `to`, before the softmax.
+
+    A token that would have nothing left to attend to is left as it is.
+    """
+
+    def __init__(self, heads: SitesLike, to: str | int | Iterable[str | int]) -> None:
+        self.sites = parse_sites(heads)
+        listed = to if isinstance(to, Iterable) and not isinstance(to, str) else [to]
+        self.to = tuple(sorted(set(map(parse_position, listed))))
+        if to is None or not self.to:
+            raise InputError("a Knockout's `to` is a position, such as 'IO', or a list of them.")
+        for site in self.sites:
+            if site.kind not in ("head", "attention"):
+                raise InputError(f"a Knockout takes heads, such as a9.h9@END or a9, not {site}.")
+
+
+class Trace(Edit):
+    """Run `function(model, positions)` inside an nnsight trace of the Hugging Face model.
+
+    The batch is padded on the right. `positions["END"]` is a mask [sequences, tokens], and `positions.rows` gives the
+    task's row for each sequence.
+    """
+
+    def __init__(self, function: Callable[[Any, Any], Any]) -> None:
+        if not callable(function):
+            raise InputError(f"a Trace takes a function(model, positions) of nnsight code, not {function!r:.60}.")
+        self.function = function
 
 
 class Add(Edit):
@@ -133,5 +174,6 @@ def flattened(edits: Edits) -> list[Edit]:
     if edits is None:
         return []
     if isinstance(edits, str) or not isinstance(edits, Iterable):
-        raise InputError(f"{edits!r} is not an edit. Use ht.Patch, ht.PatchPath, ht.Isolate, ht.Add or ht.Apply.")
+        names = ", ".join(f"ht.{kind.__name__}" for kind in Edit.__subclasses__())
+        raise InputError(f"{edits!r} is not an edit. Use one of {names}.")
     return [edit for group in edits for edit in flattened(group)]

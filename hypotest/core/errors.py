@@ -3,6 +3,7 @@
 import difflib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from numbers import Integral
 
 
 class InputError(ValueError):
@@ -23,6 +24,11 @@ def choose(kind: str, given: object, choices: Iterable[str]) -> None:
     names = list(choices)
     if given not in names:
         raise unknown(kind, given, names)
+
+
+def check_count(name: str, count: object, least: int = 0) -> None:
+    if not isinstance(count, Integral) or int(count) < least:
+        raise InputError(f"{name} is a whole number, {least} or more, not {count!r}.")
 
 
 @contextmanager

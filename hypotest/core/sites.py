@@ -1,39 +1,112 @@
-"""Sites: the places in a model that can be read or edited, and how they are written."""
+"""Sites: the places in a model that can be read or edited, and how they are written.
+
+A site is a hook point, a part of its values, and a position. To add a kind of site, add a row to `KINDS`.
+"""
 
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Literal, get_args
 
 from hypotest.core.errors import InputError
 
-Kind = Literal["input", "resid", "attention", "head", "mlp", "logits"]
 
-_SPELLINGS: list[tuple[Kind, str]] = [
-    ("head", r"(?:[al]\s*)?(\d+)\s*(?:\.\s*h?|h)\s*(\d+)"),
-    ("attention", r"a(\d+)"),
-    ("mlp", r"(?:m|mlp)\s*(\d+)"),
-    ("resid", r"resid\s*(\d+)"),
-    ("input", r"input"),
-    ("logits", r"logits"),
+@dataclass(frozen=True)
+class Kind:
+    """A kind of site.
+
+    `form` is how it is written, and `also` holds patterns for other spellings. `hooks` are TransformerLens's names for
+    it, after `blocks.N.`. `axes` gives the shape of one token's value, as attributes of the Architecture, or "tokens".
+    It lies in the `sublayer` "attention" or "mlp", or else on the residual stream.
+
+    Its value is the `side` ("input" or "output") of a block's `module`, which is an attribute of the Family; or it is
+    one head or neuron of the kind `part_of`. Edges can join only sites that are `on_edges`.
+    """
+
+    name: str
+    form: str
+    axes: tuple[str, ...] = ("width",)
+    sublayer: str | None = None
+    module: str | None = None
+    side: str = "output"
+    part_of: str | None = None
+    on_edges: bool = False
+    also: str | None = None
+    hooks: tuple[str, ...] = ()
+
+
+_BY_HEAD, _ONE_HEAD = ("heads", "head_width"), ("head_width",)
+_KINDS = [  # in the order in which sites of one layer sort
+    Kind("input", "input", on_edges=True),
+    Kind("resid", "resid{layer}", on_edges=True, also=r"resid\s+{layer}", hooks=("hook_resid_pre", "hook_in")),
+    Kind("queries", "a{layer}.q", _BY_HEAD, "attention", hooks=("attn.hook_q", "attn.hook_rot_q")),
+    Kind("keys", "a{layer}.k", _BY_HEAD, "attention", hooks=("attn.hook_k", "attn.hook_rot_k")),
+    Kind("values", "a{layer}.v", _BY_HEAD, "attention", hooks=("attn.hook_v",)),
+    Kind("patterns", "a{layer}.pattern", ("heads", "tokens"), "attention", hooks=("attn.hook_pattern",)),
+    Kind("q", "a{layer}.h{head}.q", _ONE_HEAD, "attention", part_of="queries"),
+    Kind("k", "a{layer}.h{head}.k", _ONE_HEAD, "attention", part_of="keys"),
+    Kind("v", "a{layer}.h{head}.v", _ONE_HEAD, "attention", part_of="values"),
+    Kind("pattern", "a{layer}.h{head}.pattern", ("tokens",), "attention", part_of="patterns"),
+    Kind("heads", "a{layer}.z", _BY_HEAD, "attention", "attention_out", "input", hooks=("attn.hook_z",)),
+    Kind(
+        "attention",
+        "a{layer}",
+        sublayer="attention",
+        module="attention_end",
+        on_edges=True,
+        hooks=("hook_attn_out", "attn.hook_out"),
+    ),
+    Kind(
+        "head",
+        "a{layer}.h{head}",
+        _ONE_HEAD,
+        "attention",
+        part_of="heads",
+        on_edges=True,
+        also=r"(?:[al]\s*)?{layer}\s*(?:\.\s*h?|h)\s*{head}",
+    ),
+    Kind("mid", "resid{layer}.mid", on_edges=True, hooks=("hook_resid_mid",)),
+    Kind("neurons", "m{layer}.neurons", ("neurons",), "mlp", "mlp_out", "input", hooks=("mlp.hook_post",)),
+    Kind("neuron", "m{layer}.n{neuron}", ("neurons",), "mlp", part_of="neurons"),
+    Kind(
+        "mlp",
+        "m{layer}",
+        sublayer="mlp",
+        module="mlp_end",
+        on_edges=True,
+        also=r"(?:m|mlp)\s*{layer}",
+        hooks=("hook_mlp_out", "mlp.hook_out"),
+    ),
+    Kind("module", "module:{path}", ()),
+    Kind("logits", "logits", on_edges=True),
 ]
-_NAMES = {"head": "a{0}.h{1}", "attention": "a{0}", "mlp": "m{0}", "resid": "resid{0}"}
+KINDS = {kind.name: kind for kind in _KINDS}
 BUILT_IN_POSITIONS = ("END", "DIFF", "BOS")
 
 
 @dataclass(frozen=True)
 class Site:
-    """A component at a position. `at=None` means every position."""
+    """A component at a position. `kind` is a key of `KINDS`, and `at=None` means every position."""
 
-    kind: Kind
+    kind: str
     layer: int = 0
     head: int = 0
     at: str | None = None
+    neuron: int = 0
+    path: str = ""
+
+    @staticmethod
+    def parse(text: str) -> "Site":
+        return parse_site(text)
 
     def __str__(self) -> str:
-        name = _NAMES.get(self.kind, self.kind).format(self.layer, self.head)
+        name = KINDS[self.kind].form.format(**vars(self))
         return name if self.at is None else f"{name}@{self.at}"
+
+    def __repr__(self) -> str:
+        """Graphs' keys in records are digests of this text, so a field that is not in use adds nothing to it."""
+        fields = {name: value for name, value in vars(self).items() if value or name not in ("neuron", "path")}
+        return f"Site({', '.join(f'{name}={value!r}' for name, value in fields.items())})"
 
     @property
     def component(self) -> "Site":
@@ -41,9 +114,24 @@ class Site:
         return replace(self, at=None)
 
     @property
+    def unit(self) -> int | None:
+        """Which head or neuron it is, or None if it is the whole of its hook point."""
+        if KINDS[self.kind].part_of is None:
+            return None
+        return self.neuron if self.kind == "neuron" else self.head
+
+    @property
+    def part(self) -> int | slice:
+        """Picks it out of one token's value at its hook point. A neuron stays a vector, of width 1."""
+        if self.unit is None:
+            return slice(None)
+        return slice(self.neuron, self.neuron + 1) if self.kind == "neuron" else self.head
+
+    @property
     def order(self) -> tuple[object, ...]:
         """Sorts sites by depth, then by head and position."""
-        return self.kind == "logits", self.layer, get_args(Kind).index(self.kind), self.head, self.at or ""
+        kind = list(KINDS).index(self.kind)
+        return self.kind == "logits", self.layer, kind, self.head, self.neuron, self.path, self.at or ""
 
     def placed(self, at: str | int | None) -> "Site":
         """The same component at another position."""
@@ -72,16 +160,33 @@ def parse_position(position: str | int) -> str:
     return f"{name}{offset:+}" if offset else name
 
 
+def _spellings(kind: Kind) -> list[re.Pattern[str]]:
+    groups = {name: rf"(?P<{name}>\d+)" for name in ("layer", "head", "neuron")} | {"path": r"\s*(?P<path>[\w.]+)"}
+    written = [kind.form, *(f"blocks.{{layer}}.{hook}" for hook in kind.hooks)]
+    patterns = [form.replace(".", r"\.") for form in written] + ([kind.also] if kind.also else [])
+    return [re.compile(pattern.format(**groups), re.IGNORECASE) for pattern in patterns]
+
+
+_SPELLINGS = [(kind.name, pattern) for kind in _KINDS for pattern in _spellings(kind)]
+
+
 @lru_cache(maxsize=8192)
 def _parse(text: str) -> Site:
-    component, mark, position = text.partition("@")
+    component, mark, position = (piece.strip() for piece in text.partition("@"))
+    at = parse_position(position) if mark else None
+    if after := re.fullmatch(r"blocks\.(\d+)\.hook_(?:resid_post|out)", component):
+        return Site("resid", int(after[1]) + 1, at=at)
     for kind, pattern in _SPELLINGS:
-        if match := re.fullmatch(pattern, component.strip(), re.IGNORECASE):
-            layer, head, *_ = *map(int, match.groups()), 0, 0
-            return Site(kind, layer, head, parse_position(position) if mark else None)
+        if not (match := pattern.fullmatch(component)):
+            continue
+        if path := match.groupdict().get("path"):
+            return Site(kind, next((int(name) for name in path.split(".") if name.isdecimal()), 0), at=at, path=path)
+        numbers = {name: int(number) for name, number in match.groupdict().items()}
+        return Site(kind, numbers.get("layer", 0), numbers.get("head", 0), at, numbers.get("neuron", 0))
+    forms = ", ".join(kind.form.format(layer=9, head=6, neuron=100, path="PATH") for kind in _KINDS)
     raise InputError(
-        f"{text!r} is not a site. Write input, a9.h9 (a head), a9 (a layer's heads), m0 (an MLP), "
-        "resid8 (the stream entering block 8) or logits, with an optional position such as @END."
+        f"{text!r} is not a site. Write a9.h6 (a head), m9 (an MLP) or resid9 (the stream entering block 9), with an "
+        f"optional position such as @END. All the forms are: {forms}."
     )
 
 

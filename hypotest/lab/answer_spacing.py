@@ -4,10 +4,9 @@ from collections.abc import Iterable
 
 import torch
 
-from hypotest.backends.packed.linear import product
-from hypotest.backends.program import LOGITS
 from hypotest.core.errors import InputError
 from hypotest.data.rows import alternatives
+from hypotest.lab.prediction import unedited_logits
 from hypotest.lab.prompt_batch import PromptBatch
 from hypotest.lab.prompts import Prompts
 
@@ -15,10 +14,8 @@ LIKELY, TIMES_LIKELIER = 0.001, 20
 
 
 @torch.no_grad()
-def check_spelling(batch: PromptBatch) -> None:
-    prompts, network = batch.prompts, batch.engine.network
-    stream = network.final_norm(batch.at_position(batch.activations("clean")[LOGITS], "END"))
-    probabilities = product(stream, network.unembed.weight, network.unembed.bias).softmax(-1).cpu()
+def check_spacing(batch: PromptBatch) -> None:
+    prompts, probabilities = batch.prompts, unedited_logits(batch).softmax(-1).cpu()
     rows = [prompts.task.rows[row] for row in batch.rows]
     answers = [alternatives(row["answer"]) for row in rows]
     own = [{ids[0] for ids in prompts.encoded[row].answers} for row in batch.rows]

@@ -8,14 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hypotest.backends.program import LOGITS, Activations, At, Mask, Op, Point, Program, onwards
+from hypotest.backends.program import INPUT, LOGITS, PORTS, Activations, At, Mask, Op, Point, Program, point_of
 from hypotest.core.architecture import Architecture
 from hypotest.core.circuit import Circuit
 from hypotest.core.edits import Isolate
 from hypotest.core.sites import Site
 from hypotest.lab.paths import ports_of
-from hypotest.lab.prompt_batch import PromptBatch, point_of
-from hypotest.lab.sources import named_source, replacements, source_key
+from hypotest.lab.prompt_batch import PromptBatch
+from hypotest.lab.sources import moving, replacements, source_key, source_values
 
 
 def _ablated(batch: PromptBatch, source: str, *, mlps: bool, embedding: bool = False) -> Activations:
@@ -36,14 +36,6 @@ def _ablated(batch: PromptBatch, source: str, *, mlps: bool, embedding: bool = F
     return batch.remember(("ablated", source, mlps, embedding), cached)
 
 
-def _moving(batch: PromptBatch, source: str) -> Mask:
-    """The tokens at which the source may differ from the run."""
-    chunk = batch.chunk
-    if source not in batch.prompts.columns:
-        return chunk.real
-    return batch.remember(("moving", source), lambda: onwards(chunk.ids(source) != chunk.ids(batch.on)) & chunk.real)
-
-
 def _kept(batch: PromptBatch, sites: Iterator[Site] | tuple[Site, ...]) -> dict[Point, Mask]:
     """For each sublayer, a mask [rows, tokens, heads] of the sites in it. An MLP counts as head 0."""
     kept: dict[Point, Mask] = defaultdict(lambda: np.zeros((*batch.chunk.real.shape, batch.architecture.heads), bool))
@@ -54,9 +46,7 @@ def _kept(batch: PromptBatch, sites: Iterator[Site] | tuple[Site, ...]) -> dict[
 
 def isolated_nodes(batch: PromptBatch, edit: Isolate) -> Program:
     base = _ablated(batch, edit.source, mlps=not edit.keep_mlps)
-    program = Program(
-        base, frozen=("heads",) if edit.keep_mlps else ("heads", "mlp"), stale=_moving(batch, edit.source)
-    )
+    program = Program(base, frozen=("heads",) if edit.keep_mlps else ("heads", "mlp"), stale=moving(batch, edit.source))
     for point, kept in _kept(batch, batch.architecture.expand(edit.circuit.sites())).items():
         where = program.free[point] = np.asarray(kept.any(axis=-1))
         if point.kind == "heads":
@@ -95,7 +85,7 @@ class _Edges:
     """The stream itself stays the source's. Each receiver reads it plus the changes of its own senders."""
 
     def __init__(self, batch: PromptBatch, edit: Isolate) -> None:
-        self.batch, self.moving = batch, _moving(batch, edit.source)
+        self.batch, self.moving = batch, moving(batch, edit.source)
         is_run = edit.source in batch.prompts.columns
         self.base = (
             batch.activations(edit.source) if is_run else _ablated(batch, edit.source, mlps=True, embedding=True)
@@ -112,11 +102,10 @@ class _Edges:
             self._feed(point, heads)
         for point, kept in _kept(batch, tuple({sender: None for sender, _, _ in links})).items():
             self._record(point, kept & self.moving[..., None])
-        start, where = Point("stream"), np.nonzero(self.moving)
+        where = np.nonzero(self.moving)
         at = batch.engine.tensor(where[0]), batch.engine.tensor(where[1])
-        self._keep(
-            Site("input"), batch.activations(batch.on)[start][at] - named_source(batch, edit.source)[start][at], at
-        )
+        own, theirs = (source_values(batch, name, INPUT)[at] for name in (batch.on, edit.source))
+        self._keep(Site("input"), own - theirs, at)
 
     def _keep(self, sender: Site, change: Tensor, at: At) -> None:
         index = (
@@ -134,9 +123,9 @@ class _Edges:
             if point.kind == "mlp":
                 self._keep(Site("mlp", point.index), values - base, at)
                 return base
-            outputs = self.batch.engine.network.layer(point.index).outputs
-            for head in heads:
-                self._keep(Site("head", point.index, head), (values[:, head] - base[:, head]) @ outputs[head], at)
+            block = self.batch.engine.parts.blocks[point.index]
+            for head, change in zip(heads, block.written(values, heads) - block.written(base, heads), strict=True):
+                self._keep(Site("head", point.index, head), change, at)
             return base
 
         where = self.program.free[point] = np.asarray(kept.any(axis=-1))
@@ -163,7 +152,7 @@ class _Edges:
                         streams[number] += values
             if point == LOGITS:
                 self.changes.clear()
-            return streams if point.kind in ("q", "k", "v") else streams[0]
+            return streams if point.kind in PORTS else streams[0]
 
         where = self.moving & np.logical_or.reduce([self._mask(p) for p in {positions for _, positions in readers}])
         self.program.ops.append(Op(point, where, feed, where, heads=tuple(heads)))

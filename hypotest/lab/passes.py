@@ -6,14 +6,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hypotest.backends.program import Mask, Op, Point, Program
+from hypotest.backends.batching import Output
+from hypotest.backends.program import Mask, Op, Point, Program, point_of
 from hypotest.core.edits import Edit
 from hypotest.core.errors import InputError
 from hypotest.core.sites import Site
 from hypotest.lab.metrics import Metric
 from hypotest.lab.prediction import Prediction
 from hypotest.lab.programs import programs_of
-from hypotest.lab.prompt_batch import PromptBatch, point_of
+from hypotest.lab.prompt_batch import PromptBatch
 
 WINDOW_ROWS = 2048  # runs are planned together, this many rows' worth at a time
 SCORED_TOKENS = 256  # how many tokens a metric sees at once, since it may unembed them all
@@ -25,13 +26,16 @@ def _windows(batch: PromptBatch, runs: Sequence[Sequence[Edit]]) -> Iterator[tup
         yield start, programs_of(batch, runs[start : start + size])
 
 
-def measured(batch: PromptBatch, streams: Tensor, metric: Metric) -> Tensor:
-    """The metric [runs, rows] of normed final streams [runs, rows, scored tokens, width]."""
-    values = metric.function(Prediction(batch, streams))
-    if not isinstance(values, Tensor) or values.shape != streams.shape[:2]:
-        raise InputError(
-            f"the metric {metric.name} must return a tensor [runs, prompts], here {list(streams.shape[:2])}."
-        )
+def _measured(batch: PromptBatch, output: Output, metric: Metric) -> Tensor:
+    """The metric [runs, rows]."""
+    parts = output.values.split(max(1, SCORED_TOKENS // output.values.shape[1:3].numel()))
+    return torch.cat([_checked(metric, Prediction(batch, part, output.are_logits), part.shape[:2]) for part in parts])
+
+
+def _checked(metric: Metric, prediction: Prediction, shape: torch.Size) -> Tensor:
+    values = metric.function(prediction)
+    if not isinstance(values, Tensor) or values.shape != shape:
+        raise InputError(f"the metric {metric.name} must return a tensor [runs, prompts], here {list(shape)}.")
     return values
 
 
@@ -40,15 +44,14 @@ def scores(batch: PromptBatch, runs: Sequence[Sequence[Edit]], metric: Metric) -
     """[runs, rows]."""
     values = np.empty((len(runs), len(batch.rows)))
     for start, programs in _windows(batch, runs):
-        for indices, streams in batch.engine.final_streams(batch.chunk, programs):
-            parts = streams.split(max(1, SCORED_TOKENS // streams.shape[1:3].numel()))
-            values[start + np.array(indices)] = torch.cat([measured(batch, p, metric) for p in parts]).cpu().numpy()
+        for output in batch.engine.outputs(batch.chunk, programs):
+            values[start + np.array(output.runs)] = _measured(batch, output, metric).cpu().numpy()
     return values
 
 
 def site_values(batch: PromptBatch, site: Site, dense: Tensor) -> Tensor:
     """One site's part of a point's tensor [rows, tokens, ...]."""
-    return batch.at_position(dense[:, :, site.head] if site.kind == "head" else dense, site.at)
+    return batch.at_position(dense[:, :, site.part], site.at)
 
 
 def masks_of(batch: PromptBatch, sites: Sequence[Site]) -> dict[Point, Mask]:
@@ -87,14 +90,12 @@ def program_gradients(
     batch: PromptBatch, program: Program, masks: Mapping[Point, Mask], metric: Metric
 ) -> dict[Point, Tensor]:
     """The same for a program, which may have readings of its own."""
-    architecture, probes = batch.architecture, {}
+    probes = {point: batch.engine.zeros(batch.chunk, point).requires_grad_() for point in masks}
     for point, where in masks.items():
-        by_head = point.kind in ("heads", "queries", "keys", "values")
-        shape = (architecture.heads, architecture.head_width) if by_head else (architecture.width,)
-        probe = probes[point] = batch.engine.network.unembed.bias.new_zeros(*where.shape, *shape).requires_grad_()
+        probe = probes[point]
         program.ops.append(Op(point, where, lambda values, at, probe=probe: values + probe[at], where))  # type: ignore[misc]
-    ((_, streams),) = batch.engine.final_streams(batch.chunk, [program])
-    total = measured(batch, streams, metric).sum()
+    (output,) = batch.engine.outputs(batch.chunk, [program])
+    total = _measured(batch, output, metric).sum()
     if not total.requires_grad:
         return {point: probe.detach() for point, probe in probes.items()}
     return dict(zip(probes, torch.autograd.grad(total, list(probes.values()), materialize_grads=True), strict=True))

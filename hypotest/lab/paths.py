@@ -1,4 +1,4 @@
-"""Path patching. A carrier run takes the senders' change past frozen heads; the receivers then read its stream."""
+"""Path patching: rerun with the senders patched and other heads frozen, and pass the change to the receivers only."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
-from hypotest.backends.program import LOGITS, Activations, At, Mask, Op, Point, Program, Reading
+from hypotest.backends.program import LOGITS, PORTS, Activations, At, Mask, Op, Point, Program, Reading
 from hypotest.core.edits import PatchPath
 from hypotest.core.sites import Site
 from hypotest.lab.prompt_batch import PromptBatch
@@ -22,7 +22,7 @@ def ports_of(batch: PromptBatch, receiver: Site, into: str) -> Iterator[tuple[Po
         yield Point("mlp_input", receiver.layer), receiver.at
     elif receiver.kind == "logits":
         yield LOGITS, None
-    elif receiver.kind == "resid":
+    elif receiver.kind != "input":
         yield Point("stream", batch.architecture.reads(receiver)), receiver.at
 
 
@@ -36,15 +36,15 @@ class _Feed:
 
 
 def path_programs(batch: PromptBatch, paths: Sequence[PatchPath], base: Activations) -> tuple[list[Program], list[Op]]:
-    """The carriers, and the ops that feed the receivers once those have run. Paths into one port add up."""
-    carriers = []
+    """The runs with frozen heads, and the ops that feed the receivers once those have run. Paths into one port add up."""
+    frozen_runs = []
     feeds: dict[tuple[Point, int], list[_Feed]] = defaultdict(list)
     nothing = np.zeros_like(batch.chunk.real)
     for path in paths:
         ops = replacements(batch, path.senders, path.source, base)
         changed = np.logical_or.reduce([nothing, *(op.changes for op in ops if op.changes is not None)])
-        carrier = Program(base, ops, frozen=("heads",) if path.through_mlps else ("heads", "mlp"))
-        carriers.append(carrier)
+        frozen = Program(base, ops, frozen=("heads",) if path.through_mlps else ("heads", "mlp"))
+        frozen_runs.append(frozen)
         positions: dict[tuple[Point, int, int], set[str | None]] = defaultdict(set)
         for receiver in batch.architecture.expand(path.receivers):
             for point, position in ports_of(batch, receiver, path.into):
@@ -54,12 +54,12 @@ def path_programs(batch: PromptBatch, paths: Sequence[PatchPath], base: Activati
             if (key := (depth, point == LOGITS, frozenset(read))) not in made:
                 where = np.logical_or.reduce([batch.where(position) for position in read])
                 needed = where & changed & (batch.chunk.scored if point == LOGITS else True)
-                made[key] = _Feed(carrier.read(Point("stream", depth), needed), where, where & changed)
+                made[key] = _Feed(frozen.read(Point("stream", depth), needed), where, where & changed)
             feeds[point, head].append(made[key])
     alike: dict[tuple[Point, tuple[_Feed, ...]], list[int]] = defaultdict(list)
     for (point, head), listed in feeds.items():
         alike[point, tuple(listed)].append(head)
-    return carriers, [_feeding(batch, point, listed, heads) for (point, listed), heads in alike.items()]
+    return frozen_runs, [_feeding(batch, point, listed, heads) for (point, listed), heads in alike.items()]
 
 
 def _feeding(batch: PromptBatch, point: Point, feeds: tuple[_Feed, ...], heads: list[int]) -> Op:
@@ -70,7 +70,7 @@ def _feeding(batch: PromptBatch, point: Point, feeds: tuple[_Feed, ...], heads: 
             base = feeds[0].stream.base[feeds[0].stream.point][at]
             masks = (batch.engine.tensor(feed.where)[at][:, None] for feed in feeds)
             stream = sum(((f.stream.select(at) - base) * mask for f, mask in zip(feeds, masks, strict=True)), base)
-        return stream[None] if point.kind in ("q", "k", "v") else stream
+        return stream[None] if point.kind in PORTS else stream
 
     where = np.logical_or.reduce([feed.where for feed in feeds])
     return Op(point, where, feed, np.logical_or.reduce([feed.changes for feed in feeds]), heads=tuple(heads))

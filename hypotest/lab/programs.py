@@ -1,40 +1,48 @@
-"""Turns each run's edits into a program for the engine."""
+"""What each edit means: one run's edits as a program, which either back end can run."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from hypotest.backends.program import At, Op, Program
-from hypotest.core.edits import Add, Apply, Edit, Isolate, Patch, PatchPath
+from hypotest.backends.program import Activations, At, Mask, Op, Point, Program
+from hypotest.core.edits import Add, Apply, Edit, Isolate, Knockout, Patch, PatchPath, Trace
 from hypotest.core.errors import InputError
+from hypotest.core.sites import KINDS, parse_position
 from hypotest.lab.isolation import isolated_edges, isolated_nodes
 from hypotest.lab.paths import path_programs
-from hypotest.lab.prompt_batch import PromptBatch, point_of
-from hypotest.lab.sources import replacements
+from hypotest.lab.prompt_batch import PromptBatch
+from hypotest.lab.sources import on_site, replacements
 
 
 @torch.no_grad()
 def programs_of(batch: PromptBatch, runs: Sequence[Sequence[Edit]]) -> list[Program]:
     """At one site, an Isolate applies first, then paths, then the other edits in their order."""
-    programs, carriers = [], []
+    programs, frozen_runs = [], []
     for edits in runs:
         program = _start(batch, edits)
         if paths := [edit for edit in edits if isinstance(edit, PatchPath)]:
+            batch.architecture.check_family("PatchPath")
             needed, ops = path_programs(batch, paths, batch.activations(batch.on))
-            carriers += needed
+            frozen_runs += needed
             for op in ops:
                 op.changes = op.changes if program.base is batch.activations(batch.on) else op.where
             program.ops += ops
         for edit in edits:
             if isinstance(edit, Patch):
-                ops = replacements(batch, edit.sites, edit.source, program.base)
-                program.ops += ops if edit.strength == 1 else [_part_of(op, edit.strength) for op in ops]
+                program.ops += _patch(batch, edit, program.base)
             elif isinstance(edit, Add | Apply):
                 program.ops.append(_pointwise(batch, edit))
+            elif isinstance(edit, Trace):
+                program.code.append(partial(_traced, edit.function, Positions(batch)))
+        program.ops += _knockouts(batch, [edit for edit in edits if isinstance(edit, Knockout)])
         programs.append(program)
-    batch.engine.run(batch.chunk, carriers)
+    batch.engine.run(batch.chunk, frozen_runs)
     return programs
 
 
@@ -42,6 +50,7 @@ def _start(batch: PromptBatch, edits: Sequence[Edit]) -> Program:
     isolations = [edit for edit in edits if isinstance(edit, Isolate)]
     if not isolations:
         return Program(batch.activations(batch.on))
+    batch.architecture.check_family("Isolate")
     if len(isolations) > 1:
         raise InputError("a run takes one Isolate. Put all the sites to keep in it.")
     if isolations[0].level == "nodes":
@@ -51,35 +60,83 @@ def _start(batch: PromptBatch, edits: Sequence[Edit]) -> Program:
     return isolated_edges(batch, isolations[0])
 
 
-def _part_of(op: Op, strength: float) -> Op:
-    def blended(values: Tensor, at: At) -> Tensor:
+def _patch(batch: PromptBatch, edit: Patch, base: Activations) -> list[Op]:
+    ops = replacements(batch, edit.sites, edit.source, base, by_head=edit.basis is None)
+    if edit.strength == 1 and edit.basis is None:
+        return ops
+    span = None if edit.basis is None else _orthonormal(batch, edit)
+
+    def in_part(op: Op, values: Tensor, at: At) -> Tensor:
         source = op.function(values.clone(), at)
         assert source is not None
-        return values + strength * (source - values)
+        change = source - values
+        return values + edit.strength * (change if span is None else change @ span.T @ span)
 
-    return replace(op, function=blended)
+    return [replace(op, function=partial(in_part, op)) for op in ops]
+
+
+def _orthonormal(batch: PromptBatch, edit: Patch) -> Tensor:
+    """Orthonormal rows with the span of the basis's."""
+    basis = torch.atleast_2d(torch.as_tensor(edit.basis, dtype=torch.float32).detach().cpu().double())
+    for site in edit.sites:
+        if site.kind == "neuron" or "tokens" in KINDS[site.kind].axes:
+            raise InputError(f"a basis is for a site that holds a vector, such as resid8 or m7.neurons, not {site}.")
+        if basis.shape[1:] != (width := batch.shape(site)[-1:]) or not len(basis) or not basis.isfinite().all():
+            raise InputError(f"a basis for {site} is finite numbers [vectors, {width[0]}], not {list(basis.shape)}.")
+    _, sizes, rows = torch.linalg.svd(basis / basis.norm(dim=1, keepdim=True).clamp(min=1e-30), full_matrices=False)
+    return batch.engine.tensor(rows[sizes > 1e-5 * sizes[0]].float())
 
 
 def _pointwise(batch: PromptBatch, edit: Add | Apply) -> Op:
-    site = edit.site
-    batch.architecture.check(site)
+    batch.lab.check([site := edit.site])
     where = batch.where(site.at)
     if isinstance(edit, Add):
         vectors = batch.spread(edit.vector, site)
-    elif edit.skip_first:
-        where = where & (batch.chunk.positions > 0)
+        return on_site(site, where, lambda values, at: values + vectors[at])
 
-    def changed(values: Tensor, at: At) -> Tensor:
-        if isinstance(edit, Add):
-            return values + vectors[at]
+    def applied(values: Tensor, _: At) -> Tensor:
         new = edit.function(values)
         if not isinstance(new, Tensor) or new.shape != values.shape:
             got = list(new.shape) if isinstance(new, Tensor) else type(new).__name__
             raise InputError(f"Apply at {site}: the function got a tensor {list(values.shape)} and returned {got}.")
         return new.to(values)
 
-    def change_head(values: Tensor, at: At) -> Tensor:
-        values[:, site.head] = changed(values[:, site.head].clone(), at)
-        return values
+    return on_site(site, where & (batch.chunk.positions > 0) if edit.skip_first else where, applied)
 
-    return Op(point_of(site), where, change_head if site.kind == "head" else changed, where)
+
+def _knockouts(batch: PromptBatch, edits: Sequence[Knockout]) -> list[Op]:
+    """One op for each layer, since whether a token has anything left to attend to depends on them all."""
+    layers: dict[int, list[tuple[int, Mask, Mask]]] = defaultdict(list)
+    for edit in edits:
+        keys = np.logical_or.reduce([batch.where(position) for position in edit.to])
+        for site in batch.architecture.expand(edit.sites):
+            layers[site.layer].append((site.head, batch.where(site.at), keys))
+
+    def masked(layer: int, scores: Tensor, at: At) -> Tensor:
+        rows, columns = (index.cpu().numpy() for index in at)
+        blocked = np.zeros(scores.shape, bool)
+        for head, queries, keys in layers[layer]:
+            blocked[:, head] |= queries[rows, columns][:, None] & keys[rows]
+        visible = batch.chunk.sees_within(batch.architecture.window(layer))[rows, columns][:, None]
+        blocked &= (visible & ~blocked).any(axis=-1, keepdims=True)
+        return scores.masked_fill(batch.engine.tensor(blocked), -torch.inf)
+
+    wheres = {layer: np.logical_or.reduce([queries for _, queries, _ in layers[layer]]) for layer in layers}
+    return [Op(Point("mask", layer), where, partial(masked, layer), where) for layer, where in wheres.items()]
+
+
+class Positions:
+    """What a Trace's function is given. A prompt has one sequence, or more if its answers have several tokens."""
+
+    def __init__(self, batch: PromptBatch) -> None:
+        self._batch, self._sequences = batch, batch.chunk.sequences
+        self.rows: np.ndarray = np.array(batch.rows)[self._sequences.rows]
+
+    def __getitem__(self, position: str | int | None) -> Tensor:
+        """A mask [sequences, tokens]. None is every token but the padding."""
+        where = self._batch.where(None if position is None else parse_position(position))
+        return self._batch.engine.tensor(self._sequences.of(where))
+
+
+def _traced(function: Callable[[Any, Positions], Any], positions: Positions, model: Any) -> None:
+    function(model, positions)

@@ -1,5 +1,6 @@
 """A task in tokens: prompts, answers, and the tokens that each position means."""
 
+import copy
 import re
 from collections.abc import Sequence
 from difflib import SequenceMatcher
@@ -31,9 +32,7 @@ class Prompts:
         if task.bos and tokenizer.bos_token_id is None:
             raise InputError("this model's tokenizer has no BOS token. Pass bos=False to the task.")
         self.answer_ids = cache(self._answer_ids)
-        self.chunk = lru_cache(maxsize=64)(self._chunk)
-        self.where = lru_cache(maxsize=1024)(self._where)
-        self.single = cache(self._single)
+        self._start_caches()
         texts = list({self._typed(row[column]) for row in task for column in prompt_columns(row)})
         tokenised = tokenizer(texts, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
         self._ids = dict(zip(texts, map(tuple, tokenised["input_ids"]), strict=True))
@@ -43,6 +42,21 @@ class Prompts:
         for index, row in enumerate(task):
             with located(task.place(index)):
                 self.encoded.append(self._encode(row))
+
+    def _start_caches(self) -> None:
+        self.chunk = lru_cache(maxsize=64)(self._chunk)
+        self.where = lru_cache(maxsize=1024)(self._where)
+        self.single = cache(self._single)
+
+    def of_tokens(self, sequences: list[Ids]) -> "Prompts":
+        """These token ids as prompts, in place of the task's."""
+        if not sequences or not all(0 < len(ids) <= self._context and min(ids) >= 0 for ids in sequences):
+            raise InputError(f"give at least one sequence, each of 1 to {self._context} token ids.")
+        prompts = copy.copy(self)
+        prompts.names, prompts.columns = list(BUILT_IN_POSITIONS), ["clean", "corrupt"]
+        prompts.encoded = [Encoded({"clean": ids, "corrupt": ids}) for ids in sequences]
+        prompts._start_caches()
+        return prompts
 
     def body(self, text: str) -> str:
         """A prompt without a BOS typed before it or spaces after it, for telling whether two are the same."""

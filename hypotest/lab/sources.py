@@ -1,27 +1,55 @@
 """Where patched values come from, and the ops that put them in place."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from hypotest.backends.chunk import Chunk
-from hypotest.backends.program import Activations, At, Mask, Op, Point
+from hypotest.backends.program import Activations, At, Mask, Op, Point, Program, onwards, point_of
 from hypotest.core.edits import RandomChange, Rows, Source
 from hypotest.core.errors import InputError, choose
-from hypotest.core.sites import Site, parse_site
-from hypotest.lab.prompt_batch import PromptBatch, point_of
+from hypotest.core.sites import KINDS, Site, parse_site
+from hypotest.lab.prompt_batch import PromptBatch
 
 
-def named_source(batch: PromptBatch, name: str) -> Activations:
-    """The values of every site under "clean", "corrupt", "corrupt:NAME", "mean" or "zero"."""
-    if name in batch.prompts.columns:
-        return batch.activations(name)
+def source_values(batch: PromptBatch, name: str, point: Point) -> Tensor:
+    """A point's values [rows, tokens, ...] under "clean", "corrupt", "corrupt:NAME", "mean" or "zero"."""
     choose("source", name, [*batch.prompts.columns, "mean", "zero"])
-    return batch.remember(name, lambda: _means(batch) if name == "mean" else batch.engine.blank(batch.chunk))
+    engine, chunk = batch.engine, batch.chunk
+    if name == "zero":
+        return batch.remember((name, engine.shape(chunk, point)), lambda: engine.zeros(chunk, point))
+    points = _recorded_with(batch, point)
+    if name == "mean":
+        return batch.remember((name, points), lambda: _means(batch, points))[point]
+    if point in (run := batch.activations(name)):
+        return run[point]
+
+    def record() -> Activations:
+        return engine.cached((chunk.key(name), points), lambda: engine.record(chunk, Program(run), points))
+
+    return batch.remember((name, points), record)[point]
+
+
+def _recorded_with(batch: PromptBatch, point: Point) -> tuple[Point, ...]:
+    """What is recorded in the same pass: nothing more than a base run holds, or else this point in every layer."""
+    if point.kind in ("stream", "heads", "attention", "mlp", "logits"):
+        return ()
+    if point.path or "tokens" in KINDS[point.kind].axes:
+        return (point,)
+    return tuple(Point(point.kind, layer) for layer in range(batch.architecture.layers))
+
+
+def moving(batch: PromptBatch, source: str) -> Mask:
+    """The tokens at which a named source may differ from the run."""
+    chunk = batch.chunk
+    if source not in batch.prompts.columns:
+        return chunk.real
+    return batch.remember(("moving", source), lambda: onwards(chunk.ids(source) != chunk.ids(batch.on)) & chunk.real)
 
 
 def source_key(batch: PromptBatch, name: str) -> tuple[object, ...]:
@@ -31,50 +59,70 @@ def source_key(batch: PromptBatch, name: str) -> tuple[object, ...]:
     return (name,) if name == "zero" else batch.chunk.key(name)
 
 
-def replacements(batch: PromptBatch, sites: Iterable[Site], source: Source, base: Activations) -> list[Op]:
-    """Ops that give the sites the source's values, in a run that starts from `base`."""
+def replacements(
+    batch: PromptBatch, sites: Iterable[Site], source: Source, base: Activations, by_head: bool = True
+) -> list[Op]:
+    """Ops that give the sites the source's values, in a run that starts from `base`.
+
+    A whole attention layer is patched `by_head`, or else where it is added to the stream.
+    """
+    batch.lab.check(sites := list(sites))
     if not isinstance(source, str | Rows | RandomChange):
-        return _given(batch, list(sites), source)
-    groups: dict[tuple[Point, str | None], list[int]] = defaultdict(list)
-    for site in batch.architecture.expand(sites):
-        groups[point_of(site), site.at].append(site.head)
+        return _given(batch, sites, source)
+    groups: dict[tuple[Point, str | None], list[int | None]] = defaultdict(list)
+    for site in batch.architecture.expand(sites) if by_head else sites:
+        groups[point_of(site), site.at].append(site.unit)
     ops = []
-    for (point, position), heads in groups.items():
+    for (point, position), listed in groups.items():
         where = changes = batch.where(position)
+        units = slice(None) if None in listed else listed
         if isinstance(source, Rows):
             values = _donated(batch, source, point, position)
         else:
-            values, differs = _compared(batch, source if isinstance(source, str) else source.like, point, base)
+            name = source if isinstance(source, str) else source.like
+            values, changes = source_values(batch, name, point), where & _differing(batch, name, point, units, base)
             if isinstance(source, RandomChange):
-                rng = batch.lab.random("random change", source.seed, point, position)
-                values = _moved_at_random(base[point], values, rng)
-            changes = where & (differs[..., heads].any(axis=-1) if point.kind == "heads" else differs)
-        ops.append(replacement(point, where, values, heads, changes))
+                own = base[point] if point in base else source_values(batch, batch.on, point)
+                rng = batch.lab.random("random change", source.seed, _label(point), position)
+                values, changes = _moved_at_random(own, values, units, rng), changes if point in base else where
+        ops.append(replacement(point, where, values, units, changes))
     return ops
 
 
-def replacement(point: Point, where: Mask, dense: Tensor, heads: list[int], changes: Mask | None) -> Op:
-    """An op that copies from `dense` [rows, tokens, ...]; at a layer's heads, only for `heads`."""
+def _label(point: Point) -> str:
+    """A seed's label. It is spelt out so that a seed keeps giving the same controls."""
+    return point.path or f"Point(kind={point.kind!r}, index={point.index})"
 
-    def copy_heads(values: Tensor, at: At) -> Tensor:
-        values[:, heads] = dense[at][:, heads]
+
+def replacement(point: Point, where: Mask, dense: Tensor, units: Any, changes: Mask | None) -> Op:
+    """An op that copies some heads or neurons, or a slice of all, from `dense` [rows, tokens, ...]."""
+
+    def copy_units(values: Tensor, at: At) -> Tensor:
+        values[:, units] = dense[at][:, units]
         return values
 
-    return Op(point, where, copy_heads if point.kind == "heads" else lambda _, at: dense[at], changes)
+    return Op(point, where, (lambda _, at: dense[at]) if units == slice(None) else copy_units, changes)
 
 
-def _compared(batch: PromptBatch, source: str, point: Point, base: Activations) -> tuple[Tensor, Mask]:
-    def compare() -> tuple[Tensor, Mask]:
-        values = named_source(batch, source)[point]
-        return values, (values != base[point]).any(dim=-1).cpu().numpy()
+def _differing(batch: PromptBatch, source: str, point: Point, units: Any, base: Activations) -> Mask:
+    """The tokens at which the source's values may not be the base run's."""
+    if point not in base:
+        return moving(batch, source) if base is batch.activations(batch.on) else batch.chunk.real
 
-    return batch.remember((source, point, base), compare)
+    def compare() -> Mask:
+        return (source_values(batch, source, point) != base[point]).any(dim=-1).cpu().numpy()
+
+    differs = batch.remember((source, point, base), compare)
+    return differs[..., units].any(axis=-1) if differs.ndim > 2 else differs
 
 
-def _moved_at_random(values: Tensor, target: Tensor, rng: np.random.Generator) -> Tensor:
-    """Each token's value, and each head's, moved as far as `target` is from it."""
-    direction = values.new_tensor(rng.standard_normal(values.shape[2:]))
-    return values + (target - values).norm(dim=-1, keepdim=True) * direction / direction.norm(dim=-1, keepdim=True)
+def _moved_at_random(values: Tensor, target: Tensor, units: Any, rng: np.random.Generator) -> Tensor:
+    """Each token's value, and each head's, moved as far as `target` is from it. Neurons move among themselves."""
+    direction, along = values.new_tensor(rng.standard_normal(values.shape[2:])), values.new_zeros(values.shape[-1])
+    along[units if direction.ndim == 1 else slice(None)] = 1
+    direction = direction * along
+    distance = ((target - values) * along).norm(dim=-1, keepdim=True)
+    return values + distance * direction / direction.norm(dim=-1, keepdim=True)
 
 
 def _given(batch: PromptBatch, sites: list[Site], source: Source) -> list[Op]:
@@ -85,14 +133,21 @@ def _given(batch: PromptBatch, sites: list[Site], source: Source) -> list[Op]:
     tensors = {parse_site(site): values for site, values in source.items()}
     ops = []
     for site in sites:
-        batch.architecture.check(site)
         if site not in tensors:
             raise InputError(f"the source has no values for {site}.")
-        dense, where = batch.spread(tensors[site], site), batch.where(site.at)
-        if site.kind == "head":
-            dense = dense[:, :, None].expand(-1, -1, batch.architecture.heads, -1)
-        ops.append(replacement(point_of(site), where, dense, [site.head], where))
+        dense = batch.spread(tensors[site], site)
+        ops.append(on_site(site, batch.where(site.at), lambda _, at, dense=dense: dense[at]))  # type: ignore[misc]
     return ops
+
+
+def on_site(site: Site, where: Mask, function: Callable[[Tensor, At], Tensor]) -> Op:
+    """An op that replaces one site's own values."""
+
+    def on_part(values: Tensor, at: At) -> Tensor:
+        values[:, site.part] = function(values[:, site.part].clone(), at)
+        return values
+
+    return Op(point_of(site), where, function if site.unit is None else on_part, where)
 
 
 def _donated(batch: PromptBatch, source: Rows, point: Point, position: str | None) -> Tensor:
@@ -102,34 +157,34 @@ def _donated(batch: PromptBatch, source: Rows, point: Point, position: str | Non
         return PromptBatch(batch.lab, batch.lab.select(source.donors).rows, batch.part, source.on)
 
     donors = batch.remember(source, donor_batch)
-    dense = donors.activations(source.on)[point]
-    if batch.prompts.single(position):
+    dense = source_values(donors, source.on, point)
+    if batch.prompts.single(position) and point.kind != "patterns":
         return donors.at_position(dense, position)[:, None].expand(*batch.chunk.real.shape, *dense.shape[2:])
     for index, (row, donor) in enumerate(zip(batch.rows, donors.rows, strict=True)):
         ours, theirs = (np.flatnonzero(side.where(position)[index]) for side in (batch, donors))
         if batch.chunk.rows[index].extent != donors.chunk.rows[index].extent or not np.array_equal(ours, theirs):
             place = batch.prompts.task.place
             raise InputError(
-                f"{place(row)} and its donor, {place(donor)}, do not line up token by token. Give the site a named "
-                "position, or choose donors of the same shape."
+                f"{place(row)} and its donor, {place(donor)}, do not line up token by token. Choose donors of the same "
+                "shape or, for any site but a pattern, give it a named position."
             )
     return dense
 
 
-def _means(batch: PromptBatch) -> Activations:
+def _means(batch: PromptBatch, points: tuple[Point, ...]) -> Activations:
     def gather() -> Activations:
-        shapes = [_shape_mean(batch, row.shape) for row in batch.chunk.rows]
+        shapes = [_shape_mean(batch, row.shape, points) for row in batch.chunk.rows]
         tensors = {}
-        for point, first in shapes[0].tensors.items():
-            dense = tensors[point] = first.new_zeros(*batch.chunk.real.shape, *first.shape[1:])
+        for point in shapes[0].tensors:
+            dense = tensors[point] = batch.engine.zeros(batch.chunk, point)
             for index, mean in enumerate(shapes):
-                dense[index, : len(mean[point])] = mean[point]
-        return Activations(tensors)
+                dense[(index, *map(slice, mean[point].shape))] = mean[point]
+        return Activations(tensors, batch.chunk.ids("corrupt"))
 
-    return batch.engine.cached(("means", *source_key(batch, "mean")), gather)
+    return batch.engine.cached(("means", points, *source_key(batch, "mean")), gather)
 
 
-def _shape_mean(batch: PromptBatch, shape: tuple[object, ...]) -> Activations:
+def _shape_mean(batch: PromptBatch, shape: tuple[object, ...], points: tuple[Point, ...]) -> Activations:
     """The mean [tokens, ...] over the reserve's corrupt prompts of one shape."""
     engine, encoded, reserve = batch.engine, batch.prompts.encoded, batch.lab.reserve.rows
 
@@ -139,11 +194,12 @@ def _shape_mean(batch: PromptBatch, shape: tuple[object, ...]) -> Activations:
             raise InputError("no row set aside for means has this prompt's shape. The check must say uses='means'.")
         rows = [replace(row, prompts={"clean": row.prompts["corrupt"]}) for row in alike]
         step = max(1, engine.chunk_tokens // sum(rows[0].extent))
-        totals: dict[Point, Tensor] = defaultdict(lambda: torch.zeros((), device=engine.network.device))
+        totals: dict[Point, Tensor] = defaultdict(lambda: torch.zeros((), device=engine.device))
         for start in range(0, len(rows), step):
-            for point, tensor in engine.forward(Chunk(rows[start : start + step]), "clean").tensors.items():
-                if point.kind in ("stream", "heads"):
+            run = engine.forward(chunk := Chunk(rows[start : start + step]), "clean")
+            for point, tensor in (engine.record(chunk, Program(run), points) if points else run).tensors.items():
+                if _recorded_with(batch, point) == points:
                     totals[point] = totals[point] + tensor.sum(dim=0) / len(rows)
-        return Activations(dict(totals))
+        return Activations(dict(totals), run.ids[0])
 
-    return engine.cached(("mean", batch.prompts, reserve.tobytes(), shape), average)
+    return engine.cached(("mean", batch.prompts, reserve.tobytes(), shape, points), average)

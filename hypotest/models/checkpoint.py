@@ -33,26 +33,34 @@ def weight_files(folder: Path, config: Any) -> list[Path]:
 class Checkpoint:
     """`revision` is the hub commit from which the configuration came. All else is taken from the same one."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, revision: str | None = None) -> None:
         from transformers import AutoConfig
         from transformers.utils.hub import cached_file, extract_commit_hash
 
-        self.name, self.config = name, fetch(AutoConfig.from_pretrained, name, "model")
-        path = fetch(cached_file, name, "model", filename="config.json", local_files_only=True)
+        self.name, self.config = name, fetch(AutoConfig.from_pretrained, name, "model", revision=revision)
+        path = fetch(cached_file, name, "model", filename="config.json", revision=revision, local_files_only=True)
         self._folder, self.revision = Path(path).parent, extract_commit_hash(path, None)
 
     def files(self) -> list[Path]:
         return weight_files(self._folder, self.config)
 
-    def load(self) -> Any:
+    def skeleton(self) -> Any:
+        """The model's modules, without weights."""
         import torch
+        from transformers import AutoModelForCausalLM
+
+        with torch.device("meta"):
+            return fetch(lambda _: AutoModelForCausalLM.from_config(self.config), self.name, "model")
+
+    def load(self, dtype: str) -> Any:
         from transformers import AutoModelForCausalLM
         from transformers.utils import logging
 
         bars = logging.is_progress_bar_enabled()
         logging.disable_progress_bar()
         try:
-            options = {"dtype": torch.float32, "revision": self.revision, "output_loading_info": True}
+            options: dict[str, Any] = {"dtype": dtype, "attn_implementation": "eager", "use_kernels": False}
+            options |= {"revision": self.revision, "output_loading_info": True}
             model, report = fetch(AutoModelForCausalLM.from_pretrained, self.name, "weights", **options)
         finally:
             if bars:

@@ -18,7 +18,7 @@ def check_folder(name: str, what: str) -> None:
 
 def explained(error: BaseException, name: str, what: str) -> InputError:
     """The error for what a loader of transformers raised."""
-    from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
+    from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError, RevisionNotFoundError
 
     causes = [error]
     while cause := causes[-1].__cause__:
@@ -28,6 +28,8 @@ def explained(error: BaseException, name: str, what: str) -> InputError:
         return InputError(
             f"{name} is gated. Ask for access on its page on the hub, then run `hf auth login` or set HF_TOKEN."
         )
+    if any(isinstance(cause, RevisionNotFoundError) for cause in causes):
+        return InputError(f"{name} has no such revision. Give a branch, a tag or a commit from its page on the hub.")
     if what == "model" and (advice := _mistaken(name)):
         return InputError(advice)
     if path.is_dir():

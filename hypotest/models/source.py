@@ -3,46 +3,81 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from weakref import WeakValueDictionary
 
 from hypotest.core.digests import digest, files_digest
-from hypotest.core.errors import InputError
+from hypotest.core.errors import InputError, choose
 from hypotest.models.checkpoint import Checkpoint, fetch
-from hypotest.models.family import Family
+from hypotest.models.family import Family, architecture_of
 from hypotest.models.revision import revision_of
 
-if TYPE_CHECKING:
-    from hypotest.backends.engine import Engine
+DTYPES = ("float32", "bfloat16", "float16")
+BACKENDS = ("auto", "packed", "trace")
 
 _in_use: WeakValueDictionary[tuple[Any, ...], ModelSource] = WeakValueDictionary()
 _latest: list[ModelSource] = []  # holds on to the last named model, so that a notebook loads it once
 
 
 def open_model(
-    model: Any, families: Mapping[str, Family], tokenizer: Any = None, device: str | None = None
+    model: Any,
+    families: Mapping[str, Family],
+    tokenizer: Any = None,
+    device: str | None = None,
+    revision: str | None = None,
+    dtype: Any = None,
+    backend: str = "auto",
 ) -> ModelSource:
     """The source for a hub name, a folder or a loaded model. A loaded one may have changed, so it is never reused."""
     if isinstance(model, ModelSource):
         return model
-    if not isinstance(model, str | os.PathLike):
-        return ModelSource(model, families, tokenizer, device)
+    model, revision = _split_revision(_unwrapped(model), revision)
+    choose("dtype", dtype := str(dtype or "float32").removeprefix("torch."), DTYPES)
+    choose("backend", backend, BACKENDS)
+    options = tokenizer, device, revision, dtype, backend
+    if not isinstance(model, str):
+        return ModelSource(model, families, *options)
     files = sorted(folder.iterdir()) if (folder := Path(model).expanduser()).is_dir() else []
     stamps = [(file.resolve(), file.stat().st_mtime_ns, file.stat().st_size) for file in files]
-    key = (os.fspath(model), id(tokenizer), device, *map(type, families.values()), *stamps)
-    _latest[:] = [_in_use.get(key) or ModelSource(os.fspath(model), families, tokenizer, device)]
+    key = (model, id(tokenizer), *options[1:], *map(repr, families.values()), *stamps)
+    _latest[:] = [_in_use.get(key) or ModelSource(model, families, *options)]
     _in_use[key] = _latest[0]
     return _latest[0]
+
+
+def _unwrapped(model: Any) -> Any:
+    """The model inside an nnsight wrapper, or a path as text."""
+    nnsight = sys.modules.get("nnsight")
+    if nnsight and isinstance(model, nnsight.Envoy):
+        return model._module
+    return os.fspath(model) if isinstance(model, os.PathLike) else model
+
+
+def _split_revision(model: Any, revision: str | None = None) -> tuple[Any, str | None]:
+    """`name@revision` as its two parts."""
+    on_hub = isinstance(model, str) and not Path(model).expanduser().exists()
+    if on_hub and "@" in model:
+        model, _, named = model.partition("@")
+        if revision not in (None, named):
+            raise InputError(f"the model names the revision {named!r}, and revision is {revision!r}. Keep one.")
+        return _split_revision(model, named)
+    if revision is not None and not on_hub:
+        raise InputError(f"revision {revision!r} is for a model on the hub, and this is a folder or a loaded model.")
+    if revision is not None and not (isinstance(revision, str) and revision):
+        raise InputError(f"revision is the name of a branch, a tag or a commit, such as 'step1000', not {revision!r}.")
+    return model, revision
 
 
 def model_name(model: Any) -> str:
     """The hub name or the folder, and for a model that came from neither, its class."""
     if isinstance(model, ModelSource):
         return model.name
-    return os.fspath(model) if isinstance(model, str | os.PathLike) else model.name_or_path or type(model).__name__
+    model, _ = _split_revision(_unwrapped(model))
+    return model if isinstance(model, str) else model.name_or_path or type(model).__name__
 
 
 def open_tokenizer(model: Any, given: Any = None, revision: str | None = None) -> Any:
@@ -51,12 +86,14 @@ def open_tokenizer(model: Any, given: Any = None, revision: str | None = None) -
 
     if isinstance(model, ModelSource):
         return model.tokenizer
-    if given is None and not isinstance(model, str | os.PathLike) and not model.name_or_path:
+    model, named = _split_revision(_unwrapped(model))
+    if given is None and not isinstance(model, str) and not model.name_or_path:
         raise InputError("this model was not loaded from the hub or a folder, so pass its tokenizer as tokenizer=.")
     tokenizer = given
     if given is None or isinstance(given, str | os.PathLike):
         name = os.fspath(given or model_name(model))
-        tokenizer = fetch(AutoTokenizer.from_pretrained, name, "tokenizer", revision=None if given else revision)
+        revision = None if given else revision or named
+        tokenizer = fetch(AutoTokenizer.from_pretrained, name, "tokenizer", revision=revision)
         if len(tokenizer) <= len(tokenizer.all_special_ids):
             raise InputError(f"{name} has no tokenizer files. Save one there, or pass tokenizer=.")
     if not getattr(tokenizer, "is_fast", False):
@@ -67,14 +104,28 @@ def open_tokenizer(model: Any, given: Any = None, revision: str | None = None) -
 
 
 class ModelSource:
-    """Everything here is cheap but `engine`, which loads the weights."""
+    """Everything here is cheap but `loaded`, which holds the weights.
 
-    def __init__(self, model: Any, families: Mapping[str, Family], tokenizer: Any, device: str | None) -> None:
+    `backend` serves the ordinary runs, for the `backend_reason`. Unless that is `requested_backend`, trace serves any
+    run that packed cannot.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        families: Mapping[str, Family],
+        tokenizer: Any,
+        device: str | None,
+        revision: str | None,
+        dtype: str,
+        backend: str,
+    ) -> None:
         import transformers
 
         self._model, self._tokenizer = model, tokenizer
+        self.requested_revision, self.dtype, self.requested_backend = revision, dtype, backend
         self.device = _device(device, model)
-        self._checkpoint = Checkpoint(model) if isinstance(model, str) else None
+        self._checkpoint = Checkpoint(model, revision) if isinstance(model, str) else None
         if self._checkpoint:
             self.name, self.config = model, self._checkpoint.config
         elif isinstance(model, transformers.PreTrainedModel) and model.get_output_embeddings() is not None:
@@ -86,14 +137,38 @@ class ModelSource:
                 f"model is a hub name, a folder or a Hugging Face causal language model, not {type(model).__name__}."
             )
         if getattr(self.config, "quantization_config", None):
-            raise InputError(f"{self.name} is quantised, and hypotest computes in fp32. Use the original checkpoint.")
-        if self.config.model_type not in families:
-            raise InputError(
-                f"{self.name} is a {self.config.model_type!r} model. The known families are {', '.join(families)}; "
-                "a plugin can add one through the hypotest_families hook."
-            )
-        self.family = families[self.config.model_type]
-        self.architecture = self.family.architecture(self.config)
+            raise InputError(f"{self.name} is quantised. Use the original checkpoint, with dtype='bfloat16' if large.")
+        if self.config.is_encoder_decoder or (
+            self._checkpoint and type(self.config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+        ):
+            raise InputError(f"{self.name} is a {self.config.model_type!r} model, not a causal language model.")
+        self.family = families.get(self.config.model_type)
+        self.architecture = architecture_of(self.config, self.family)
+        self.backend, self.backend_reason = "packed", "the family has it"
+        if backend == "trace":
+            self.backend, self.backend_reason = "trace", "it was asked for"
+        elif obstacle := self._obstacle():
+            self.leave_packed(obstacle)
+
+    def _obstacle(self) -> str | None:
+        """Why packed cannot run this model."""
+        from hypotest.models.layers import foreign_layer
+
+        if self.family is None:
+            return f"{self.config.model_type} is not a known family"
+        if not self.family.packed:
+            return f"packed does not run {self.config.model_type} models"
+        return None if self._checkpoint else foreign_layer(self._model, self.family)
+
+    def leave_packed(self, reason: str) -> None:
+        if self.requested_backend == "packed":
+            raise InputError(f"backend='packed' cannot run {self.name}: {reason}. Leave backend out.")
+        self.backend, self.backend_reason = "trace", reason
+
+    @cached_property
+    def module_paths(self) -> list[str]:
+        model = self._checkpoint.skeleton() if self._checkpoint else self._model
+        return [path for path, _ in model.named_modules() if path]
 
     @cached_property
     def revision(self) -> str | None:
@@ -110,17 +185,20 @@ class ModelSource:
         if self._checkpoint is None:
             return digest(dict(self._model.state_dict())).key
         if not self._checkpoint.files():
-            _ = self.engine
+            _ = self.loaded
         if not (files := self._checkpoint.files()):
             raise InputError(f"cannot find the files that hold the weights of {self.name}.")
         return files_digest(files)
 
     @cached_property
-    def engine(self) -> Engine:
-        from hypotest.backends.engine import Engine
+    def loaded(self) -> Any:
+        """A private copy of the model, on the device and in the type that were asked for."""
+        import torch
 
-        model = self._checkpoint.load() if self._checkpoint else self._model
-        return Engine(model, self.family, self.architecture, self.device)
+        from hypotest.models.copies import private_copy
+
+        model = self._checkpoint.load(self.dtype) if self._checkpoint else self._model
+        return private_copy(model, self.device, getattr(torch, self.dtype))
 
 
 def _device(requested: str | None, model: Any) -> str:

@@ -3,7 +3,6 @@
 import numpy as np
 
 from hypotest.analysis.discovery.recovery import Recovery
-from hypotest.backends.program import onwards
 from hypotest.core.errors import InputError
 from hypotest.core.sites import Site
 from hypotest.lab.lab import Lab
@@ -19,12 +18,12 @@ def starting_sites(recovery: Recovery, tolerance: float) -> list[Site]:
 
 def candidate_positions(lab: Lab) -> list[str]:
     """Names come before offsets. Each must mostly mean new tokens, at or after the first difference."""
-    anchors, rows = [*lab.task.positions, "DIFF"], tuple(lab.rows.tolist())
+    anchors = [*lab.task.positions, "DIFF"]
     offsets = [f"{name}+1" for name in anchors] + [f"END-{count + 1}" for count in range(BEFORE_END)]
-    free, chosen = onwards(lab.prompts.where(rows, "DIFF")), {}
+    free, chosen = lab.mask("DIFF").cumsum(axis=1) > 0, {}
     for position in ["END", *anchors, *offsets]:
         if _in_every_row(lab, position):
-            where = lab.prompts.where(rows, position)
+            where = lab.mask(position)
             if 2 * (where & free).sum() >= where.sum():
                 free, chosen[position] = free & ~where, np.nonzero(where)[1].mean()
     return sorted(chosen, key=chosen.__getitem__)

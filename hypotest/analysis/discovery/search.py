@@ -11,8 +11,7 @@ from hypotest.analysis.discovery.positions import starting_sites
 from hypotest.analysis.discovery.pruning import Pruning
 from hypotest.analysis.discovery.recovery import Recovery, Worths
 from hypotest.analysis.discovery.rows import FEWEST_TO_SEARCH, search_rows
-from hypotest.analysis.instruments.gradients import check_count
-from hypotest.core.errors import InputError
+from hypotest.core.errors import InputError, check_count
 from hypotest.core.sites import Site
 from hypotest.data.task import Task
 from hypotest.experiments.hypothesis import Hypothesis

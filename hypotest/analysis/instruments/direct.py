@@ -1,18 +1,17 @@
 """Direct logit attribution: what each component writes towards the answer, with the final norm's scale held fixed."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from hypotest.analysis.instruments import layout
-from hypotest.analysis.instruments.effects import distinct, mean_interval, mean_note
-from hypotest.analysis.instruments.norm import Norm
+from hypotest.analysis.instruments.effects import mean_interval, mean_note
 from hypotest.analysis.instruments.readout import Readout
-from hypotest.backends.program import LOGITS, Point
 from hypotest.core.errors import InputError
+from hypotest.core.sites import Site
 from hypotest.lab.lab import Lab
-from hypotest.lab.prediction import Prediction
-from hypotest.lab.prompt_batch import PromptBatch
 
 
 def attribute_logits(lab: Lab, *, on: str = "clean") -> Readout:
@@ -22,10 +21,11 @@ def attribute_logits(lab: Lab, *, on: str = "clean") -> Readout:
         if encoded.branches or not encoded.foils:
             lack = "an answer or foil has several tokens" if encoded.branches else "there is no foil"
             raise InputError(f"{lab.task.place(row)}: {lack}, so there is no single logit difference to split.")
-    lab = distinct(lab)
+    lab = lab.distinct()
     parts = np.concatenate([_parts(batch).cpu().double().numpy() for batch in lab.batches(on)], axis=1)
     names = ["input", *map(str, layout.by_head(lab, mlps=True).sites), "biases"]
-    notes = [f"The parts sum to the logit difference, {parts.sum(0).mean():.3f}.", mean_note(len(lab))]
+    uncapped = " before the model's soft cap" if unembedding.softcap else ""
+    notes = [f"The parts sum to the logit difference{uncapped}, {parts.sum(0).mean():.3f}.", mean_note(len(lab))]
     title, values = f"Direct logit attribution ({on} prompts)", parts.mean(1)
     return Readout(
         title, "logit difference", {"part": names}, np.array(names), values, mean_interval(parts), notes=notes
@@ -33,32 +33,32 @@ def attribute_logits(lab: Lab, *, on: str = "clean") -> Readout:
 
 
 @torch.no_grad()
-def _parts(batch: PromptBatch) -> Tensor:
+def _parts(lab: Lab, on: str, unembedding: Any) -> Tensor:
     """[parts, rows]. The biases are those of attention's values and output, the final norm and the unembedding.
 
     A head's attention sums to 1, so the bias in its values, its norm's included, is a constant and not the head's.
+    The scale of a norm after attention is held fixed too.
     """
-    network, run = batch.engine.network, batch.activations(batch.on)
-    norm = Norm(network.final_norm, batch.architecture.width)
+    layers = range(lab.architecture.layers)
+    sites = [Site("input"), Site("logits"), *(Site(kind, layer) for layer in layers for kind in ("heads", "mlp"))]
+    start, final, *outputs = lab.read([site.placed("END") for site in sites], on)
 
-    def at_end(point: Point) -> Tensor:
-        return batch.at_position(run[point], "END")
+    def difference(tensor: Tensor) -> Tensor:
+        """For each row, the mean over its answers less that over its foils."""
+        rows = (lab.prompts.encoded[row] for row in lab.rows)
+        means = [[tensor[[ids[0] for ids in side]].mean(0) for side in (row.answers, row.foils)] for row in rows]
+        return torch.stack([answers - foils for answers, foils in means])
 
-    def difference(normed: Tensor) -> Tensor:
-        return Prediction(batch, normed[:, :, None]).logit_difference
-
-    final = at_end(LOGITS)
-    constant = difference(torch.zeros_like(final)[None])
-
-    def written(outputs: Tensor) -> Tensor:
-        return difference(norm.centred(outputs) * norm.gain / norm.scale(final)) - constant
-
-    parts, biases = [written(at_end(Point("stream"))[None])], difference(norm.bias.expand(1, *final.shape))
-    for index in range(batch.architecture.layers):
-        layer = network.layer(index)
-        weight, bias = layer.ports["v"]
-        value_bias = bias + weight @ Norm(layer.attention_norm, batch.architecture.width).bias
-        parts.append(written((at_end(Point("heads", index)) - value_bias).transpose(0, 1) @ layer.outputs))
-        parts.append(written(at_end(Point("mlp", index))[None]))
-        biases = biases + written(layer.project(value_bias.reshape(1, -1))[None])
-    return torch.cat([*parts, biases])
+    direction, norm = difference(unembedding.tokens), unembedding.norm
+    folded = norm.folded(direction) / norm.scale(final)
+    parts, biases = [(start * folded).sum(-1)[None]], direction @ norm.bias + difference(unembedding.bias)
+    for layer, heads, mlp in zip(layers, outputs[::2], outputs[1::2], strict=True):
+        weights = lab.weights(Site("attention", layer))
+        value_bias, after = weights.v_bias + weights.v @ weights.norm.bias, weights.post_norm
+        reader = after.folded(folded) / after.scale(heads.flatten(1) @ weights.o.flatten(0, 1) + weights.o_bias)
+        parts.append(((heads - value_bias).transpose(0, 1) @ weights.o * reader).sum(-1))
+        parts.append((mlp * folded).sum(-1)[None])
+        biases = (
+            biases + reader @ (value_bias.flatten() @ weights.o.flatten(0, 1) + weights.o_bias) + folded @ after.bias
+        )
+    return torch.cat([*parts, biases[None]])

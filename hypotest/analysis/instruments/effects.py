@@ -9,11 +9,10 @@ from scipy.special import stdtrit
 from hypotest.analysis.instruments.progress import tracked
 from hypotest.core.edits import Edits
 from hypotest.core.errors import InputError, choose
-from hypotest.lab import passes
 from hypotest.lab.lab import Lab
-from hypotest.lab.prompt_batch import PromptBatch
 
 SHARE = "share of the gap"
+STEP_ROWS = 2048  # progress is shown after this many rows' worth of runs
 ROUNDING = 1e-5  # a gap below this share of the metric's size is fp32 noise
 Interval = tuple[np.ndarray, np.ndarray] | None
 
@@ -35,15 +34,6 @@ def patching_of(direction: str) -> Patching:
     }
     choose("direction", direction, known)
     return known[direction]
-
-
-def distinct(lab: Lab) -> Lab:
-    """The lab without repeated rows, which would narrow an interval for nothing."""
-    first: dict[object, int] = {}
-    for row in lab.rows.tolist():
-        encoded = lab.prompts.encoded[row]
-        first.setdefault((encoded.prompts["clean"], encoded.prompts["corrupt"], encoded.answers, encoded.foils), row)
-    return lab.select(first.values())
 
 
 def ratio_interval(numerators: np.ndarray, denominators: np.ndarray) -> Interval:
@@ -76,20 +66,18 @@ def mean_note(count: int, unit: str = "prompts") -> str:
     return f"Means over {count} {unit}. Intervals are Student's, each on its own."
 
 
-def baselines(batch: PromptBatch) -> np.ndarray:
+def baselines(lab: Lab) -> np.ndarray:
     """The unedited metric [clean and corrupt, rows]."""
-    lab = batch.lab
-    batches = (PromptBatch(lab, lab.rows, batch.part, on) for on in ("clean", "corrupt"))
-    return np.concatenate([passes.scores(each, [[]], lab.metric) for each in batches])
+    return np.stack([lab.run(on=on) for on in ("clean", "corrupt")])
 
 
 class Gap:
     """The metric on the clean prompts less that on the corrupt ones, which is the unit of every effect."""
 
     def __init__(self, lab: Lab, measured: Sequence[np.ndarray] = ()) -> None:
-        """`measured` holds each batch's baselines, if the caller has taken them on its own way through the batches."""
+        """`measured` holds each chunk's baselines, if the caller has taken them on its own way through the chunks."""
         self.lab = lab
-        self.clean, self.corrupt = np.concatenate(measured or [baselines(batch) for batch in lab.batches()], axis=1)
+        self.clean, self.corrupt = np.concatenate(measured or [baselines(chunk) for chunk in lab.chunks()], axis=1)
         self.each = self.clean - self.corrupt
         self.mean = float(self.each.mean())
         if not abs(self.mean) > ROUNDING * np.abs([self.clean, self.corrupt]).mean():
@@ -115,10 +103,10 @@ class Gap:
 
 
 def _run_many(lab: Lab, runs: Sequence[Edits], on: str) -> np.ndarray:
-    """`lab.run_many` in the engine's own steps, so that progress can be shown."""
+    """`lab.run_many` in steps, so that progress can be shown."""
     values, steps, done = np.empty((len(runs), len(lab))), [], 0
     for chunk in lab.chunks():
-        size, rows = max(1, passes.WINDOW_ROWS // len(chunk)), slice(done, done := done + len(chunk))
+        size, rows = max(1, STEP_ROWS // len(chunk)), slice(done, done := done + len(chunk))
         steps += [(chunk, slice(start, start + size), rows) for start in range(0, len(runs), size)]
     for chunk, some, rows in tracked(steps, "Patching"):
         values[some, rows] = chunk.run_many(runs[some], on)

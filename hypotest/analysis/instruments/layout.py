@@ -11,14 +11,13 @@ from hypotest.analysis.instruments.readout import Readout
 from hypotest.core.errors import InputError
 from hypotest.core.sites import Site, parse_position, parse_site
 from hypotest.lab.lab import Lab
-from hypotest.lab.prompt_batch import PromptBatch
 
 Position = str | int
 Positions = Position | Iterable[Position] | None
 
 
 @dataclass(frozen=True)
-class Layout:
+class Grid:
     """Labelled axes, and the site in each cell, row by row."""
 
     axes: dict[str, list[str]]
@@ -38,22 +37,23 @@ class Layout:
         return Readout(title, quantity, self.axes, names, np.asarray(values, float).reshape(shape), bounds, **rest)
 
 
-def by_head(lab: Lab, at: Position | None = None, mlps: bool = False, layers: int | None = None) -> Layout:
+def by_head(lab: Lab, at: Position | None = None, mlps: bool = False, layers: int | None = None) -> Grid:
     """Layers by heads, with a last column for the MLP if so asked."""
+    lab.architecture.check_family("this instrument")
     rows, heads = range(layers or lab.architecture.layers), range(lab.architecture.heads)
     sites = [site for row in rows for site in [Site("head", row, head) for head in heads] + [Site("mlp", row)] * mlps]
     axes = {"layer": list(map(str, rows)), "head": list(map(str, heads)) + ["MLP"] * mlps}
-    return Layout(axes, [site.placed(at) for site in sites])
+    return Grid(axes, [site.placed(at) for site in sites])
 
 
-def by_layer(sites: list[Site]) -> Layout:
-    return Layout({"layer": [str(site.layer) for site in sites]}, sites)
+def by_layer(sites: list[Site]) -> Grid:
+    return Grid({"layer": [str(site.layer) for site in sites]}, sites)
 
 
-def by_position(lab: Lab, components: Sequence[Site], positions: Positions) -> Layout:
+def by_position(lab: Lab, components: Sequence[Site], positions: Positions) -> Grid:
     listed = default_positions(lab) if positions is None else positions_of(positions)
     axes = {"site": list(map(str, components)), "position": [_label(lab, position) for position in listed]}
-    return Layout(axes, [component.placed(position) for component in components for position in listed])
+    return Grid(axes, [component.placed(position) for component in components for position in listed])
 
 
 def positions_of(positions: Position | Iterable[Position]) -> list[str]:
@@ -77,9 +77,9 @@ def token_positions(lab: Lab, row: int) -> list[str]:
     return ["BOS"] * encoded.bos + list(map(str, range(encoded.length - encoded.bos)))
 
 
-def token_labels(batch: PromptBatch) -> list[str]:
-    """Each token of the batch's first prompt, with its position."""
-    tokens = zip(token_positions(batch.lab, batch.rows[0]), batch.lab.tokens(batch.rows[0], batch.on), strict=True)
+def token_labels(prompt: Lab, on: str) -> list[str]:
+    """Each token of the lab's first prompt, with its position."""
+    tokens = zip(token_positions(prompt, prompt.rows[0]), prompt.tokens(prompt.rows[0], on), strict=True)
     return [position if position == "BOS" else f"{position} {token!r}" for position, token in tokens]
 
 
@@ -103,9 +103,9 @@ def one_head(lab: Lab, head: str | Site) -> Site:
     return site
 
 
-def one_prompt(lab: Lab, row: int | None, on: str) -> PromptBatch:
-    """The batch of one of the task's rows, by default the lab's first."""
-    return next(lab.select([lab.rows[0] if row is None else row]).batches(on))
+def one_prompt(lab: Lab, row: int | None) -> Lab:
+    """A view of one of the task's rows, by default the lab's first."""
+    return lab.select([lab.rows[0] if row is None else row])
 
 
 def pairs(title: str, quantity: str, axes: dict[str, list[str]], values: Any) -> Readout:

@@ -8,16 +8,14 @@ import torch
 from torch import Tensor
 
 from hypotest.analysis.instruments import layout
-from hypotest.analysis.instruments.effects import distinct, mean_interval, mean_note
+from hypotest.analysis.instruments.effects import mean_interval, mean_note
 from hypotest.analysis.instruments.readout import Readout
 from hypotest.analysis.instruments.translators import Translators
-from hypotest.backends.program import Point
+from hypotest.core.edits import Patch
 from hypotest.core.sites import Site
-from hypotest.lab import passes
 from hypotest.lab.lab import Lab
-from hypotest.lab.prediction import Prediction
-from hypotest.lab.prompt_batch import PromptBatch
 
+UNEMBEDDED_TOKENS = 256  # at once
 Folder = str | PathLike[str]
 
 
@@ -35,18 +33,16 @@ def tuned_lens(lab: Lab, lens: Folder, *, on: str = "clean") -> Readout:
 def lens_tokens(lab: Lab, row: int | None = None, lens: Folder | None = None, *, on: str = "clean") -> Readout:
     """For one prompt, the likeliest next token at each layer and position. Without `lens`, by the logit lens."""
     translators = Translators([]) if lens is None else Translators.read(lens, lab)
-    batch = layout.one_prompt(lab, row, on)
-    network, labels = batch.engine.network, layout.token_labels(batch)
-    streams, probabilities = _streams(lab), []
+    prompt = layout.one_prompt(lab, row)
+    streams, labels, probabilities = _streams(lab), layout.token_labels(prompt, on), []
     tokens: list[str] = []
-    for site in streams:
-        stream = batch.activations(on)[Point("stream", 2 * site.layer)][0, : len(labels)]
-        for part in translators.apply(site.layer, stream).split(passes.SCORED_TOKENS):
-            best = network.unembed(network.final_norm(part)).softmax(-1).max(-1)
+    for site, stream in zip(streams, prompt.read(streams, on), strict=True):
+        for part in translators.apply(site.layer, stream[0, : len(labels)]).split(UNEMBEDDED_TOKENS):
+            best = lab.logits(part).softmax(-1).max(-1)
             probabilities += best.values.tolist()
             tokens += map(repr, lab.prompts.decode(best.indices.tolist()))
-    sites = [site.placed(at) for site in streams for at in layout.token_positions(lab, batch.rows[0])]
-    grid = layout.Layout({"site": list(map(str, streams)), "position": labels}, sites)
+    sites = [site.placed(at) for site in streams for at in layout.token_positions(lab, prompt.rows[0])]
+    grid = layout.Grid({"site": list(map(str, streams)), "position": labels}, sites)
     title = f"Next tokens by the {'logit' if lens is None else 'tuned'} lens ({on} prompt)"
     columns = {"token": np.reshape(tokens, (len(streams), -1))}
     return grid.readout(title, "probability", probabilities, columns=columns, ranked=False, as_grid=True)
@@ -62,8 +58,8 @@ def _streams(lab: Lab) -> list[Site]:
 
 
 def _by_layer(lab: Lab, name: str, translators: Translators, on: str) -> Readout:
-    lab = distinct(lab)
-    chunks = [_decoded(batch, translators) for batch in lab.batches(on)]
+    lab = lab.distinct()
+    chunks = [_decoded(chunk, translators, on) for chunk in lab.chunks()]
     metric, divergences, best = np.concatenate(chunks, axis=-1)
     commonest = [Counter(tokens).most_common(1)[0][0] for tokens in best.astype(int).tolist()]
     columns = {
@@ -77,17 +73,13 @@ def _by_layer(lab: Lab, name: str, translators: Translators, on: str) -> Readout
 
 
 @torch.no_grad()
-def _decoded(batch: PromptBatch, translators: Translators) -> np.ndarray:
-    """[metric, divergence and likeliest token, layers, rows]."""
-    chunk, engine, run = batch.chunk, batch.engine, batch.activations(batch.on)
-    counts = chunk.scored.sum(axis=1)
-    columns = chunk.ends[:, None] + np.minimum(np.arange(counts.max()), counts[:, None] - 1)
-    scored = engine.tensor(np.arange(len(counts))[:, None]), engine.tensor(columns)
-    layers, final = [], None
-    for layer in reversed(range(batch.architecture.layers + 1)):
-        normed = engine.network.final_norm(translators.apply(layer, run[Point("stream", 2 * layer)][scored]))[None]
-        early = Prediction(batch, normed[:, :, :1]).logits[0].log_softmax(-1)
-        final = early if final is None else final
-        metric = passes.measured(batch, normed, batch.lab.metric)[0]
-        layers.append(torch.stack([metric, divergence(final, early), early.argmax(-1).float()]))
-    return torch.stack(layers[::-1], dim=1).cpu().double().numpy()
+def _decoded(lab: Lab, translators: Translators, on: str) -> np.ndarray:
+    """[metric, divergence and likeliest token, layers, rows]. Each layer's stream is patched in as the final one."""
+    sites, ends = _streams(lab), (range(len(lab)), lab.positions("END"))
+    streams = [translators.apply(layer, stream) for layer, stream in enumerate(lab.read(sites, on))]
+    final, layers = lab.logits(streams[-1][ends]).log_softmax(-1), []
+    for stream in streams:
+        early = lab.logits(stream[ends]).log_softmax(-1)
+        layers.append(torch.stack([divergence(final, early), early.argmax(-1).float()]))
+    metric = lab.run_many([Patch(sites[-1], stream) for stream in streams], on)
+    return np.concatenate([metric[None], torch.stack(layers, dim=1).cpu().double().numpy()])

@@ -10,18 +10,16 @@ import torch
 from torch import Tensor
 
 from hypotest.analysis.instruments import layout
-from hypotest.analysis.instruments.gradients import check_count
 from hypotest.analysis.instruments.lens import Folder, divergence
 from hypotest.analysis.instruments.progress import tracked
 from hypotest.analysis.instruments.readout import Readout
 from hypotest.analysis.instruments.translators import CONFIG, PARAMETERS, Translators
-from hypotest.backends.chunk import Chunk, Encoded, Ids
-from hypotest.backends.program import LOGITS, Point
-from hypotest.core.errors import InputError
+from hypotest.core.errors import InputError, check_count
 from hypotest.core.input_files import read_text, reading
 from hypotest.core.sites import Site
 from hypotest.lab.lab import Lab
 
+Ids = tuple[int, ...]
 WINDOW, BATCH, MOST_HELD_OUT = 64, 4, 8  # tokens in a window; windows in a step; windows kept to judge the fit
 CHARACTERS_PER_TOKEN = 16  # generous: it bounds how much of a large file is tokenised
 # A first step moves the stream by at most about these shares of its size. Early layers have furthest to go.
@@ -38,8 +36,8 @@ def fit_tuned_lens(lab: Lab, text: str | PathLike[str], lens: Folder, *, steps: 
     folder = _new_folder(Path(lens))
 
     width, layers = lab.architecture.width, range(lab.architecture.layers)
-    sizes = [float(stream.abs().mean()) for stream in next(_batches(lab, training[:BATCH]))[0]]
-    zeros = lab.engine.network.unembed.bias.new_zeros
+    first = next(_batches(lab, training[:BATCH]))[0]
+    sizes, zeros = [float(stream.abs().mean()) for stream in first], first[0].new_zeros
     tuned = Translators([(zeros(width, width).requires_grad_(), zeros(width).requires_grad_()) for _ in layers])
     groups: list[dict[str, Any]] = []
     for (weight, bias), rate, size in zip(
@@ -98,16 +96,11 @@ def _batches(lab: Lab, windows: Sequence[Ids]) -> Iterator[tuple[list[Tensor], T
 
     Each window's first token is left out, as its stream is unlike any other's.
     """
-    engine, size = lab.engine, max(1, min(BATCH, lab.engine.chunk_tokens // len(windows[0])))
-    for start in range(0, len(windows), size):
-        run = engine.forward(Chunk([Encoded({"clean": ids}) for ids in windows[start : start + size]]), "clean")
-        streams = [run[Point("stream", 2 * layer)][:, 1:].flatten(0, 1) for layer in range(lab.architecture.layers)]
-        yield streams, _logits(lab, run[LOGITS][:, 1:].flatten(0, 1))
-
-
-def _logits(lab: Lab, stream: Tensor) -> Tensor:
-    network = lab.engine.network
-    return network.unembed(network.final_norm(stream))
+    sites = [Site("resid", layer) for layer in range(lab.architecture.layers + 1)]
+    for start in range(0, len(windows), BATCH):
+        for chunk in lab.on_tokens(windows[start : start + BATCH]).chunks():
+            *streams, final = (stream[:, 1:].flatten(0, 1) for stream in chunk.read(sites))
+            yield streams, lab.logits(final)
 
 
 @torch.enable_grad()
@@ -116,7 +109,7 @@ def _add_gradients(lab: Lab, translators: Translators, windows: Sequence[Ids]) -
     for streams, final in _batches(lab, windows):
         target = final.softmax(-1)
         for layer, stream in enumerate(streams):
-            logits = _logits(lab, translators.apply(layer, stream))
+            logits = lab.logits(translators.apply(layer, stream))
             logits.backward(logits.detach().softmax(-1).sub_(target))
 
 
@@ -126,6 +119,6 @@ def _mean_losses(lab: Lab, translators: Translators, windows: Sequence[Ids]) -> 
     for streams, final in _batches(lab, windows):
         target = final.log_softmax(-1)
         for layer, stream in enumerate(streams):
-            early = _logits(lab, translators.apply(layer, stream)).log_softmax(-1)
+            early = lab.logits(translators.apply(layer, stream)).log_softmax(-1)
             sums[layer] += float(divergence(target, early).sum())
     return sums / sum(len(ids) - 1 for ids in windows)

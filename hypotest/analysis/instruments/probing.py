@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from hypotest.analysis.instruments import layout
-from hypotest.analysis.instruments.effects import distinct
 from hypotest.analysis.instruments.probe import fit_probe
 from hypotest.analysis.instruments.readout import Readout
 from hypotest.core.errors import InputError, choose
@@ -29,7 +28,7 @@ def probe_layers(lab: Lab, label: str | None = None, at: layout.Position = "END"
             f"a probe reads one token of each prompt, but {at} is several in some. Choose another position."
         )
     columns = ("clean", "corrupt") if label is None else ("clean",)
-    lab = distinct(lab)
+    lab = lab.distinct()
     if len(lab) < 2 * FOLDS:
         raise InputError(
             f"{lab.task.name}: a probe takes {2 * FOLDS} distinct rows at least, and there are {len(lab)}."

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from hypotest.analysis.instruments import layout
-from hypotest.analysis.instruments.effects import SHARE, Gap, Patching, distinct, patching_of
-from hypotest.analysis.instruments.layout import Layout, Position, Positions
+from hypotest.analysis.instruments.effects import SHARE, Gap, Patching, patching_of
+from hypotest.analysis.instruments.layout import Grid, Position, Positions
 from hypotest.analysis.instruments.readout import Readout
 from hypotest.core.edits import Edit, Patch, PatchPath
 from hypotest.core.errors import InputError
@@ -67,11 +67,11 @@ def patch_paths(
 
 
 def _sweep(
-    lab: Lab, title: str, grid: Layout, patching: Patching, edit_of: Callable[[Site], Edit | None] | None = None
+    lab: Lab, title: str, grid: Grid, patching: Patching, edit_of: Callable[[Site], Edit | None] | None = None
 ) -> Readout:
     """A site without an edit is not measured."""
     edits = [edit_of(site) if edit_of else Patch(site, patching.source) for site in grid.sites]
-    gap = Gap(distinct(lab))
+    gap = Gap(lab.distinct())
     shares, interval = gap.shares(edits, patching)
     blank = np.array([np.nan if edit is None else 0 for edit in edits])
     bounds = interval and (interval[0] + blank, interval[1] + blank)

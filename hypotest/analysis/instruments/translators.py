@@ -96,7 +96,7 @@ class Translators:
 
 def _hashes(lab: Lab) -> Iterator[str]:
     """The library's hash is of the unembedding as NumPy prints it, so it varies with the type that the model was in."""
-    weight, single, half = lab.engine.network.unembed.weight.cpu(), torch.float32, torch.float16
+    weight, single, half = lab.weights("logits").tokens.cpu(), torch.float32, torch.float16
     for loaded, printed in ((single, single), (half, single), (torch.bfloat16, single), (half, half)):
         with np.printoptions(**PRINTING):
             text = str(weight.to(loaded).to(printed).numpy())

@@ -6,13 +6,12 @@ After block 0, a token is its embedding plus what the first MLP makes of that, u
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from hypotest.analysis.instruments import layout
-from hypotest.analysis.instruments.norm import Norm
 from hypotest.analysis.instruments.readout import Readout
 from hypotest.core.errors import InputError, choose
 from hypotest.core.sites import Site
@@ -29,10 +28,12 @@ class HeadWeights:
     k: Tensor
     v: Tensor
     o: Tensor
+    qk_normed: bool = False
 
     @property
     def qk(self) -> Tensor:
         """[width, width]: the attention score is query's stream @ qk @ key's stream, for streams of unit scale."""
+        _check_bilinear(self)
         return self.q.mT @ self.k
 
     @property
@@ -41,9 +42,13 @@ class HeadWeights:
         return self.v.mT @ self.o
 
 
+def _check_bilinear(weights: HeadWeights) -> None:
+    if weights.qk_normed:
+        raise InputError("this model norms its queries and keys, so no one matrix gives its scores. Read the patterns.")
+
+
 def head_weights(lab: Lab, head: str | Site) -> HeadWeights:
-    site = layout.one_head(lab, head)
-    return HeadWeights(*(tensor[site.head] for tensor in vars(_layer_weights(lab, site.layer)).values()))
+    return _folded(lab, layout.one_head(lab, head))
 
 
 def qk_circuit(lab: Lab, head: str | Site, tokens: Sequence[str] | None = None, *, bare: bool = False) -> Readout:
@@ -58,7 +63,7 @@ def qk_circuit(lab: Lab, head: str | Site, tokens: Sequence[str] | None = None, 
 def ov_circuit(lab: Lab, head: str | Site, tokens: Sequence[str] | None = None, *, bare: bool = False) -> Readout:
     """What attending to one token's embedding adds to another's logit, before the final norm's scale."""
     site, (ids, labels) = layout.one_head(lab, head), _tokens(lab, tokens)
-    values = _embedded(lab, site, ids, bare) @ head_weights(lab, site).ov @ _unembedded(lab, ids).T
+    values = _embedded(lab, site, ids, bare) @ head_weights(lab, site).ov @ _unembedding(lab)[ids].T
     title = f"OV circuit of {site}{_through(bare or site.layer == 0)}"
     return layout.pairs(title, "logit", {"attended": labels, "output": labels}, values.cpu())
 
@@ -68,14 +73,14 @@ def copying_scores(lab: Lab, *, bare: bool = False) -> Readout:
 
     1 is pure copying, and -1 pure suppression.
     """
-    embeddings = lab.engine.network.token_embeddings
-    blocks = torch.arange(len(embeddings), device=embeddings.device).split(VOCABULARY_BLOCK)
+    embeddings, mlp = lab.weights("input").tokens.split(VOCABULARY_BLOCK), lab.weights("m0")
+    blocks = list(zip(_unembedding(lab).split(VOCABULARY_BLOCK), embeddings, strict=True))
     round_trips = {  # [width, width]
-        alone: sum(_unembedded(lab, ids).T @ _seen(lab, ids, alone) for ids in blocks) for alone in {True, bare}
+        alone: sum(out.T @ _seen(tokens, mlp, alone) for out, tokens in blocks) for alone in {True, bare}
     }
     scores = []
     for layer in range(lab.architecture.layers):
-        weights, round_trip = _layer_weights(lab, layer), round_trips[bare or layer == 0]
+        weights, round_trip = _folded(lab, Site("attention", layer)), round_trips[bare or layer == 0]
         eigenvalues = torch.linalg.eigvals((weights.o @ round_trip @ weights.v.mT).cpu())
         scores += (eigenvalues.sum(-1).real / eigenvalues.abs().sum(-1)).tolist()
     return layout.by_head(lab).readout(f"Copying scores{_through(bare)}", "eigenvalue balance", scores)
@@ -88,10 +93,12 @@ def composition_scores(lab: Lab, head: str | Site, into: str = "k") -> Readout:
     if site.layer == 0:
         raise InputError(f"no head comes before {site}.")
     own = head_weights(lab, site)
+    if into != "v":
+        _check_bilinear(own)
     reader = _reduced(*{"q": (own.k, own.q), "k": (own.q, own.k), "v": (own.o, own.v)}[into])
     scores, norm = [], torch.linalg.matrix_norm
     for layer in range(site.layer):
-        weights = _layer_weights(lab, layer)
+        weights = _folded(lab, Site("attention", layer))
         writers = _reduced(weights.v, weights.o)
         scores += (norm(writers @ reader.T) / norm(writers) / norm(reader)).tolist()
     notes = [f"Unrelated random matrices score about {lab.architecture.width**-0.5:.3f}."]
@@ -104,17 +111,14 @@ def _reduced(outer: Tensor, inner: Tensor) -> Tensor:
     return torch.linalg.qr(outer.mT, mode="r").R @ inner
 
 
-def _norm(lab: Lab, layer: int) -> Norm:
-    return Norm(lab.engine.network.layer(layer).attention_norm, lab.architecture.width)
+def _folded(lab: Lab, site: Site) -> HeadWeights:
+    weights = lab.weights(site)
+    q, k, v = map(weights.norm.folded, (weights.q, weights.k, weights.v))
+    written = weights.post_norm.centred(weights.o) * weights.post_norm.gain
+    return HeadWeights(q * weights.scale, k, v, weights.norm.centred(written), weights.qk_normed)
 
 
-def _layer_weights(lab: Lab, index: int) -> HeadWeights:
-    layer, norm = lab.engine.network.layer(index), _norm(lab, index)
-    q, k, v = (norm.folded(layer.ports[port][0]) for port in "qkv")
-    return HeadWeights(q * layer.attention.scaling, k, v, norm.centred(layer.outputs))
-
-
-def _tokens(lab: Lab, texts: Sequence[str] | None) -> tuple[Tensor, list[str]]:
+def _tokens(lab: Lab, texts: Sequence[str] | None) -> tuple[list[int], list[str]]:
     if texts is None:
         encoded = lab.prompts.encoded[lab.rows[0]]
         ids = list(encoded.prompts["clean"][encoded.bos :])
@@ -123,27 +127,25 @@ def _tokens(lab: Lab, texts: Sequence[str] | None) -> tuple[Tensor, list[str]]:
         ids = [token for text in listed for token in lab.prompts.answer_ids(text)]
     if not (ids := list(dict.fromkeys(ids))):
         raise InputError("tokens is empty. Give some texts, or leave it out to use the first prompt's tokens.")
-    return lab.engine.tensor(np.array(ids)), list(map(repr, lab.prompts.decode(ids)))
+    return ids, list(map(repr, lab.prompts.decode(ids)))
 
 
 def _through(bare: bool) -> str:
     return "" if bare else " (tokens through m0)"
 
 
-def _seen(lab: Lab, ids: Tensor, bare: bool) -> Tensor:
+def _seen(embeddings: Tensor, mlp: Any, bare: bool) -> Tensor:
     """Tokens' embeddings, without positions. Unless `bare`, what the first MLP writes for each is added."""
-    embeddings, first = lab.engine.network.token_embeddings[ids], lab.engine.network.layer(0)
-    return embeddings if bare else embeddings + first.mlp(first.mlp_norm(embeddings))
+    return embeddings if bare else embeddings + mlp.forward(embeddings)
 
 
-def _embedded(lab: Lab, head: Site, ids: Tensor, bare: bool) -> Tensor:
+def _embedded(lab: Lab, head: Site, ids: list[int], bare: bool) -> Tensor:
     """Tokens as the head sees them, at unit scale."""
-    embeddings = _seen(lab, ids, bare or head.layer == 0)
-    return embeddings / _norm(lab, head.layer).scale(embeddings)
+    embeddings = _seen(lab.weights("input").tokens[ids], lab.weights("m0"), bare or head.layer == 0)
+    return embeddings / lab.weights(head).norm.scale(embeddings)
 
 
-def _unembedded(lab: Lab, ids: Tensor) -> Tensor:
-    """Rows of the unembedding, less their mean over the vocabulary, which no prediction depends on."""
-    network = lab.engine.network
-    weight = network.unembed.weight
-    return Norm(network.final_norm, lab.architecture.width).folded(weight[ids] - weight.mean(0))
+def _unembedding(lab: Lab) -> Tensor:
+    """Its rows, less their mean over the vocabulary, which no prediction depends on."""
+    weights = lab.weights("logits")
+    return weights.norm.folded(weights.tokens - weights.tokens.mean(0))

@@ -6,13 +6,13 @@ from numbers import Integral
 from typing import Any
 
 from hypotest.core.errors import InputError
-from hypotest.core.sites import Kind, Site
+from hypotest.core.sites import Site
 
 ARCHITECTURES = ("standard", "topk", "jumprelu", "gated")
 HOOKS = {"resid": "hook_resid_pre", "mlp": "hook_mlp_out", "attention": "hook_attn_out"}
 
 _BLOCK = r"(?:\w+\.)*(?:blocks|layers|h)\.(\d+)"
-_SPELLINGS: list[tuple[str, Kind, int]] = [  # what follows the block in a hook's name; its kind; layers to add
+_SPELLINGS: list[tuple[str, str, int]] = [  # what follows the block in a hook's name; its kind; layers to add
     (r"\.hook_(?:resid_pre|in)", "resid", 0),
     (r"(?:\.hook_(?:resid_post|out))?", "resid", 1),
     (r"\.(?:hook_mlp_out|mlp(?:\.hook_out)?)", "mlp", 0),

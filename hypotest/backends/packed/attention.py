@@ -1,36 +1,30 @@
-"""Attention for packed tokens: each sees its own run's new keys and values, and the base run's for the rest.
-
-The model's attention modules make the queries, keys and values, and hand them here through transformers'
-AttentionInterface.
-"""
+"""Attention for packed tokens: each sees its own run's new keys and values, and the base run's for the rest."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
-from transformers import AttentionInterface
 
 from hypotest.backends.program import Mask
 
-IMPLEMENTATION = "hypotest"
 GROUP_TOKENS = 32  # runs on one row share its base keys in groups of about this many tokens
 
 
 @dataclass
-class Layout:
+class Groups:
     """Packed tokens, laid out as groups of runs on the same row."""
 
     rows: Tensor  # [groups]
     tokens: Tensor | None  # [groups * size]: the packed token in each place; None if they are in place already
     places: Tensor  # [packed tokens]: the inverse
     base_columns: int
+    columns: np.ndarray  # [groups, size]: the column of the token in each place
     mask: Tensor  # [groups, 1, size, base columns + size]
 
 
-def layout_of(live: Mask, sees: Mask, device: torch.device) -> Layout:
+def groups_of(live: Mask, sees: Mask, device: torch.device) -> Groups:
     """Lay out the tokens `live` [rows, runs, tokens]. `sees` [rows, tokens, tokens] is the causal mask."""
     row, run, column = np.nonzero(live)
     counts = live.sum(axis=2)
@@ -53,38 +47,33 @@ def layout_of(live: Mask, sees: Mask, device: torch.device) -> Layout:
 
     places = group * len(offsets) + np.arange(len(row)) - starts[group]
     order = None if filled.all() else tensor(tokens.ravel())
-    return Layout(tensor(rows[:, 0]), order, tensor(places), base_columns, tensor(mask[:, None]))
+    return Groups(tensor(rows[:, 0]), order, tensor(places), base_columns, columns, tensor(mask[:, None]))
 
 
-class Attend(nn.Module):
-    """Queries, keys and values [packed tokens, heads, head width] to head outputs of that shape."""
+def attend(
+    qkv: list[Tensor], base: tuple[Tensor, Tensor], groups: Groups, bias: Tensor | None, scale: float, cap: float | None
+) -> Tensor:
+    """Queries, keys and values [packed tokens, heads, head width] to head outputs of that shape.
 
-    def forward(
-        self, queries: Tensor, keys: Tensor, values: Tensor, layout: Layout, base_keys: Tensor, base_values: Tensor
-    ) -> Tensor:
-        def grouped(packed: Tensor, base: Tensor | None = None) -> Tensor:
-            if layout.tokens is not None:
-                packed = packed.index_select(0, layout.tokens)
-            packed = packed.unflatten(0, (len(layout.rows), -1))
-            if base is not None and layout.base_columns:
-                packed = torch.cat([base[:, : layout.base_columns].index_select(0, layout.rows), packed], dim=1)
-            return packed.transpose(1, 2)
+    `base` holds the base run's keys and values. `bias` [packed tokens, heads, columns] is added to the scores, and
+    `cap` is their soft cap.
+    """
 
-        heads = functional.scaled_dot_product_attention(
-            grouped(queries), grouped(keys, base_keys), grouped(values, base_values), layout.mask, scale=1.0
-        )
-        heads = heads.transpose(1, 2).flatten(0, 1)
-        return heads if layout.tokens is None else heads.index_select(0, layout.places)
+    def grouped(packed: Tensor, base: Tensor | None = None) -> Tensor:
+        if groups.tokens is not None:
+            packed = packed.index_select(0, groups.tokens)
+        packed = packed.unflatten(0, (len(groups.rows), -1))
+        if base is not None and groups.base_columns:
+            packed = torch.cat([base[:, : groups.base_columns].index_select(0, groups.rows), packed], dim=1)
+        return packed.transpose(1, 2)
 
-
-def _interface(
-    module: Any, query: Tensor, key: Tensor, value: Tensor, mask: None, *, scaling: float, attend: Any, **_: Any
-) -> tuple[Tensor, None]:
-    """From transformers' [1, heads, tokens, head width], with grouped keys and values spelt out for each head."""
-    queries, keys, values = (tensor[0].transpose(0, 1) for tensor in (query, key, value))
-    if (sharing := queries.shape[1] // keys.shape[1]) > 1:
-        keys, values = keys.repeat_interleave(sharing, dim=1), values.repeat_interleave(sharing, dim=1)
-    return attend(queries * scaling, keys, values)[None], None
-
-
-AttentionInterface.register(IMPLEMENTATION, _interface)
+    queries, keys, values, mask = grouped(qkv[0]), grouped(qkv[1], base[0]), grouped(qkv[2], base[1]), groups.mask
+    if bias is not None:
+        columns = np.hstack([np.tile(np.arange(groups.base_columns), (len(groups.columns), 1)), groups.columns])
+        mask = mask + grouped(bias).take_along_dim(torch.from_numpy(columns).to(mask.device)[:, None, None], dim=3)
+    if cap:
+        heads = (cap * torch.tanh(queries @ keys.mT * (scale / cap)) + mask).softmax(-1) @ values
+    else:
+        heads = functional.scaled_dot_product_attention(queries, keys, values, mask, scale=scale)
+    heads = heads.transpose(1, 2).flatten(0, 1)
+    return heads if groups.tokens is None else heads.index_select(0, groups.places)

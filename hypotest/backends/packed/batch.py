@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from hypotest.backends.chunk import Chunk
-from hypotest.backends.program import Activations, At, Mask, Point
+from hypotest.backends.program import INPUT, Activations, At, Mask, Point
 
 
 @dataclass
@@ -46,7 +46,7 @@ class Batch:
 
     def __init__(self, chunk: Chunk, base: Activations, live: dict[Point, Mask]) -> None:
         self.chunk, self.base = chunk, base
-        start = base[Point("stream")]
+        start = base[INPUT]
         self.device = start.device
         ever = np.logical_or.reduce(list(live.values()))
         slots = np.cumsum(ever).reshape(ever.shape) - 1

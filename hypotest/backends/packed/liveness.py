@@ -66,11 +66,11 @@ def _changed(marks: _Marks, architecture: Architecture, real: Mask) -> dict[Poin
     for layer in range(architecture.layers):
         before = live[Point("stream", 2 * layer)] = marks.union(dirty, changes, 2 * layer, "stream")
         keys = live[Point("keys", layer)] = marks.union(before, changes, layer, "k", "v", "keys", "values")
-        attending = marks.union(onwards(keys) & real, changes, layer, "q", "queries")
+        attending = marks.union(onwards(keys) & real, changes, layer, "q", "queries", "mask")
         queries = live[Point("queries", layer)] = marks.recomputed(Point("heads", layer), attending)
         heads = live[Point("heads", layer)] = marks.union(queries, changes, layer, "heads", "attention")
         middle = live[Point("stream", 2 * layer + 1)] = before | heads
-        fed = marks.union(before if architecture.parallel else middle, changes, layer, "mlp_input")
+        fed = marks.union(before if architecture.parallel else middle, changes, layer, "mlp_input", "neurons")
         inputs = live[Point("mlp_input", layer)] = marks.recomputed(Point("mlp", layer), fed)
         outputs = live[Point("mlp", layer)] = marks.union(inputs, changes, layer, "mlp")
         dirty = middle | outputs
@@ -92,7 +92,7 @@ def _keep_needed(live: dict[Point, Mask], marks: _Marks, architecture: Architect
     live[LOGITS] = scored
     needed = stream(2 * architecture.layers, scored)
     for layer in reversed(range(architecture.layers)):
-        outputs = keep("mlp", layer, marks.union(needed, marks.reads, layer, "mlp"))
+        outputs = keep("mlp", layer, marks.union(needed, marks.reads, layer, "mlp", "neurons"))
         inputs = keep("mlp_input", layer, outputs)
         needed = stream(2 * layer + 1, needed if architecture.parallel else needed | inputs)
         heads = keep("heads", layer, marks.union(needed, marks.reads, layer, "heads", "attention", "queries"))

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
-from hypotest.backends.program import onwards
 from hypotest.core.architecture import Architecture
 from hypotest.core.errors import InputError, choose, located
 from hypotest.experiments.hypothesis import Hypothesis
@@ -35,16 +34,17 @@ def _check_model(stated: Mapping[str, Any], architecture: Architecture) -> None:
 
 def check_positions(hypothesis: Hypothesis, lab: Lab) -> None:
     """Every position must exist in every row, and every edge must be able to carry something in some row."""
-    circuit, rows = hypothesis.circuit, tuple(lab.rows.tolist())
+    circuit = hypothesis.circuit
     for node in circuit.nodes:
         with located(f"node {node.name!r}"):
-            for site in node.sites:
-                lab.prompts.where(rows, site.at)
+            lab.check(node.sites)
+            for position in dict.fromkeys(site.at for site in node.sites):
+                lab.mask(position)
 
     @cache
     def meets(sent: str | None, received: str | None, attends: bool) -> bool:
-        where = lab.prompts.where(rows, sent)
-        return bool(((onwards(where) if attends else where) & lab.prompts.where(rows, received)).any())
+        where = lab.mask(sent)
+        return bool(((where.cumsum(axis=1) > 0 if attends else where) & lab.mask(received)).any())
 
     for edge in circuit.edges:
         pairs = [(s, r, "END" if r.kind == "logits" else r.at) for s, r in circuit.pairs(edge, lab.architecture)]

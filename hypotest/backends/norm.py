@@ -7,15 +7,19 @@ LARGE = 1e4  # an input of this size makes the norm's epsilon negligible
 
 
 class Norm:
-    """The parts are read from what the module does, as families store their gains in different forms."""
+    """The parts are read from what the module does, as families store their gains in different forms.
 
-    def __init__(self, module: nn.Module, width: int) -> None:
-        ones = next(module.parameters()).new_ones(width)
+    Where a family has no norm, the module is the identity: its gain and its scale are 1.
+    """
+
+    def __init__(self, module: nn.Module, width: int, device: torch.device) -> None:
+        ones = torch.ones(width, dtype=torch.float32, device=device)
+        self._scales = not isinstance(module, nn.Identity)
         signs = 1 - 2 * (ones.cumsum(0) % 2)
         self.bias: Tensor = module(0 * ones)
-        self.gain: Tensor = (module(LARGE * signs) - self.bias) * signs
+        self.gain: Tensor = (module(LARGE * signs) - self.bias) * signs if self._scales else ones
         self._centres = torch.allclose(module(ones), self.bias, atol=1e-3)
-        self._epsilon = getattr(module, "eps", None) or getattr(module, "variance_epsilon", 0.0)
+        self._epsilon = getattr(module, "eps", None) or getattr(module, "variance_epsilon", 1e-5)
 
     def centred(self, x: Tensor) -> Tensor:
         """Less its mean, if this norm takes the mean away."""
@@ -23,6 +27,8 @@ class Norm:
 
     def scale(self, stream: Tensor) -> Tensor:
         """[..., 1]."""
+        if not self._scales:
+            return torch.ones_like(stream[..., :1])
         return (self.centred(stream).square().mean(-1, keepdim=True) + self._epsilon).sqrt()
 
     def folded(self, weight: Tensor) -> Tensor:
@@ -34,6 +40,8 @@ class Norm:
 
         They are right for centred changes of the stream, which are cheaper to centre than the gradients.
         """
+        if not self._scales:
+            return
         scale = self.scale(stream)
         unit = self.centred(stream) / scale
         gradients *= self.gain / scale

@@ -1,4 +1,4 @@
-"""Linear layers on the fastest exact fp32 kernel that the device has."""
+"""Linear layers on the fastest exact kernel that the device has. Whatever the weights, fp32 goes in and out."""
 
 import math
 from functools import cached_property
@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+
+from hypotest.models.layers import weight_and_bias
 
 # With AVX-512, oneDNN's fp32 products run at up to twice the speed of the BLAS behind torch.addmm. With AVX2 they are
 # slower. The choice never rests on a timing, so that one machine always gives the same bits.
@@ -17,9 +19,9 @@ SLOPE = math.sqrt(8 / math.pi)
 
 def product(x: Tensor, weight: Tensor, bias: Tensor | None = None, gelu: str | None = None) -> Tensor:
     """x @ weight.T + bias, then GELU in the named approximation, if any. It has no gradient."""
-    if ONEDNN and x.device.type == "cpu":
+    if ONEDNN and x.device.type == "cpu" and weight.dtype == torch.float32:
         return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "gelu" if gelu else "none", [], gelu or "")
-    y = functional.linear(x, weight, bias)
+    y = functional.linear(x.to(weight.dtype), weight, bias).float()
     return _tanh_gelu_in_place(y) if gelu == "tanh" and y.device.type == "cpu" else _activated(y, gelu)
 
 
@@ -51,13 +53,11 @@ class _Differentiable(torch.autograd.Function):
 class Linear(nn.Module):
     """Stands in for nn.Linear or Conv1D, on the same weight. `pack` keeps a second copy in the kernel's own layout."""
 
-    def __init__(self, original: Any, pack: bool) -> None:
+    def __init__(self, original: Any, pack: bool, dtype: torch.dtype | None = None) -> None:
         super().__init__()
-        weight = original.weight.detach()
-        self.weight = weight if isinstance(original, nn.Linear) else weight.T  # [out, in]
-        self.bias = self.weight.new_zeros(len(self.weight)) if original.bias is None else original.bias.detach()
+        self.weight, self.bias = (tensor.to(dtype=dtype) for tensor in weight_and_bias(original))
         self.gelu: str | None = None
-        self._pack = pack and ONEDNN and weight.device.type == "cpu"
+        self._pack = pack and ONEDNN and self.weight.device.type == "cpu" and self.weight.dtype == torch.float32
 
     @cached_property
     def packed(self) -> Tensor:

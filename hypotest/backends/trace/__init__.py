@@ -1,0 +1,1 @@
+"""The reference: the real model under nnsight, on dense batches with several runs stacked."""
