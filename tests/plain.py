@@ -1,44 +1,34 @@
 """The oracle: each edit as hooks on a full Hugging Face forward pass, one prompt at a time, without the engine."""
 
-import copy
 from collections import defaultdict
 
 import torch
 
 import hypotest as ht
+from plain_forward import MODULES, PORTS, Hooked
 
-MODULES = {  # blocks, final norm, attention norm, attention output, MLP norm
-    "gpt2": ("transformer.h", "transformer.ln_f", "ln_1", "attn.c_proj", "ln_2"),
-    "gpt_neox": ("gpt_neox.layers", "gpt_neox.final_layer_norm", "input_layernorm", "attention.dense", None),
-    "llama": ("model.layers", "model.norm", "input_layernorm", "self_attn.o_proj", None),
-}
+__all__ = ["MODULES", "Plain"]
 
 
-def ungrouped(model):
-    """The same function in double precision, with keys and values of its own for each head."""
-    model, config = copy.deepcopy(model).double().requires_grad_(False), model.config
-    for block in model.model.layers if config.model_type == "llama" else ():
-        attention = block.self_attn
-        for linear in (attention.k_proj, attention.v_proj):
-            grouped = linear.weight.data.unflatten(0, (-1, attention.head_dim))
-            linear.weight.data = grouped.repeat_interleave(attention.num_key_value_groups, 0).flatten(0, 1)
-        attention.num_key_value_groups = 1
-    return model
+def modules_of(sites):
+    return tuple(sorted({site.path for site in sites if site.kind == "module"}))
 
 
-class Plain:
-    """Keys: ("resid", l), ("z", l), ("attention", l), ("mlp", l), ("mlp in", l), (port, l, head), ("logits",)."""
+class Plain(Hooked):
+    """plain_forward.py lists the keys. A row may have a "tail": an answer's token ids, which follow its prompt."""
 
     def __init__(self, model, tokenizer, task):
-        self.model, self.tokenizer, self.rows = ungrouped(model), tokenizer, task.rows
-        self.family, self.heads = model.config.model_type, model.config.num_attention_heads
-        self.layers = model.config.num_hidden_layers
+        super().__init__(model)
+        self.tokenizer, self.rows = tokenizer, task.rows
+        self._ids, self._runs = {}, {}
 
     def ids(self, text):
-        return self.tokenizer(text, add_special_tokens=False)["input_ids"]
+        if text not in self._ids:
+            self._ids[text] = self.tokenizer(text, add_special_tokens=False)["input_ids"]
+        return list(self._ids[text])
 
     def prompt(self, row, on):
-        return [self.tokenizer.bos_token_id, *self.ids(row[on])]
+        return [self.tokenizer.bos_token_id, *self.ids(row[on]), *row.get("tail", ())]
 
     def where(self, row, at):
         clean, corrupt = self.prompt(row, "clean"), self.prompt(row, "corrupt")
@@ -46,83 +36,95 @@ class Plain:
             return list(range(len(clean)))
         if at == "DIFF":
             return [index for index in range(len(clean)) if clean[index] != corrupt[index]]
+        if str(at).isdecimal():
+            return [int(at)]
         name, _, offset = at.partition("+")
-        return [(len(clean) - 1 if name == "END" else row[f"@{name}"] + 1) + int(offset or 0)]
+        built_in = {"BOS": 0, "END": len(self.ids(row["clean"]))}
+        return [(built_in[name] if name in built_in else row[f"@{name}"] + 1) + int(offset or 0)]
 
-    def forward(self, ids, hooks=None):
-        """The logits [tokens, vocabulary], and each key's value after its hooks."""
-        seen, handles, hooks = {}, [], hooks or {}
-        blocks, final, first_norm, projection, second_norm = MODULES[self.family]
+    def projection(self, layer):
+        return self.blocks[layer].get_submodule(f"{self.paths.attention}.{self.paths.projection}")
 
-        def visit(key, value):
-            value = value.clone()
-            for hook in hooks.get(key, ()):
-                hook(value[0], seen)
-            seen[key] = value[0]
-            return value
-
-        def before(module, key):
-            handles.append(module.register_forward_pre_hook(lambda _, args: (visit(key, args[0]), *args[1:])))
-
-        def after(module, key):
-            handles.append(module.register_forward_hook(lambda _, args, output: visit(key, output)))
-
-        def feed(linear, norm, layer, ports, view):
-            def hook(_, args, output):
-                for number, port in enumerate(ports):
-                    for head in range(self.heads):
-                        if (port, layer, head) in hooks:
-                            fed = linear.forward(norm.forward(visit((port, layer, head), seen["resid", layer][None])))
-                            view(output)[:, number, head] = view(fed)[:, number, head]
-
-            handles.append(linear.register_forward_hook(hook))
-
-        for layer, block in enumerate(self.model.get_submodule(blocks)):
-            norm = block.get_submodule(first_norm)
-            before(block, ("resid", layer))
-            before(block.get_submodule(projection), ("z", layer))
-            after(block.get_submodule(projection), ("attention", layer))
-            before(block.get_submodule(second_norm or "post_attention_layernorm"), ("mlp in", layer))
-            after(block.mlp, ("mlp", layer))
-            if self.family == "gpt2":
-                feed(block.attn.c_attn, norm, layer, "qkv", lambda x: x[0].unflatten(1, (3, self.heads, -1)))
-            elif self.family == "gpt_neox":
-                view = lambda x: x[0].unflatten(1, (self.heads, 3, -1)).transpose(1, 2)  # noqa: E731
-                feed(block.attention.query_key_value, norm, layer, "qkv", view)
-            for port in "qkv" if self.family == "llama" else ():
-                linear = getattr(block.self_attn, f"{port}_proj")
-                feed(linear, norm, layer, port, lambda x: x[0].unflatten(1, (1, self.heads, -1)))
-        before(self.model.get_submodule(final), ("resid", self.layers))
-        before(self.model.get_submodule(final), ("logits",))
-        logits = self.model(torch.tensor([ids]), use_cache=False).logits[0]
-        for handle in handles:
-            handle.remove()
-        return logits, seen
+    @property
+    def head_width(self):
+        linear = self.projection(0)
+        return (linear.nx if self.family == "gpt2" else linear.in_features) // self.heads
 
     def slot(self, site):
-        """A site's key, and its part of that key's width."""
+        """A site's key, and its part of the axis after that key's tokens."""
         if site.kind == "head":
-            width = self.model.config.hidden_size // self.heads
-            return ("z", site.layer), slice(site.head * width, (site.head + 1) * width)
-        return ("resid" if site.kind == "input" else site.kind, site.layer), slice(None)
+            return ("z", site.layer), slice(site.head * self.head_width, (site.head + 1) * self.head_width)
+        if site.kind in (*PORTS, "pattern"):
+            return (PORTS.get(site.kind, "patterns"), site.layer), site.head
+        if site.kind == "neuron":
+            return ("neurons", site.layer), slice(site.neuron, site.neuron + 1)
+        if site.kind in ("module", "logits"):
+            return ("module", site.path) if site.kind == "module" else ("logits",), slice(None)
+        return ({"input": "resid", "heads": "z"}.get(site.kind, site.kind), site.layer), slice(None)
+
+    def take(self, values, site, where):
+        """A site's values [tokens, *shape] among those of its key."""
+        taken = values[where, self.slot(site)[1]]
+        return taken.unflatten(1, (self.heads, -1)) if site.kind == "heads" else taken
+
+    def shape(self, site):
+        """Of a site's value at one token of the first row."""
+        values = self.source(self.rows[0], "clean", modules_of([site]))[self.slot(site)[0]]
+        return self.take(values, site, [0]).shape[1:]
+
+    def change(self, hooks, row, site, function):
+        """Replace the site's values with `function(values)`."""
+        (key, part), where = self.slot(site), self.where(row, site.at)
+
+        def hook(values, _):
+            new = function(self.take(values, site, where)).to(values)
+            values[where, part] = new.flatten(1) if site.kind == "heads" else new
+
+        hooks[key].append(hook)
 
     def heads_of(self, sites):
-        whole = [ht.Site("head", s.layer, h, s.at) for s in sites if s.kind == "attention" for h in range(self.heads)]
+        layers = [site for site in sites if site.kind == "attention"]
+        whole = [ht.Site("head", site.layer, head, site.at) for site in layers for head in range(self.heads)]
         return [site for site in sites if site.kind != "attention"] + whole
 
-    def source(self, row, name):
+    def source(self, row, name, modules=()):
+        """Each key's values under a named source, with the outputs of these modules."""
         if name == "mean":
             alike = [r for r in self.rows if all(self.where(r, at) == self.where(row, at) for at in ("A", "B", "END"))]
-            runs = [self.source(other, "corrupt") for other in alike]
+            runs = [self.source(other, "corrupt", modules) for other in alike]
             return {key: torch.stack([run[key] for run in runs]).mean(0) for key in runs[0]}
-        seen = self.forward(self.prompt(row, "clean" if name == "zero" else name))[1]
-        return {key: value * (name != "zero") for key, value in seen.items()}
+        ids = self.prompt(row, "clean" if name == "zero" else name)
+        if (run := (*ids, modules)) not in self._runs:
+            self._runs[run] = self.forward(ids, {("module", path): [] for path in modules})[1]
+        return {key: value * (name != "zero") for key, value in self._runs[run].items()}
 
     def copy(self, hooks, row, sites, values):
         for site in self.heads_of(sites):
             key, part = self.slot(site)
             where = self.where(row, site.at)
             hooks[key].append(lambda x, _, k=key, w=where, p=part: x.__setitem__((w, p), values[k][w, p]))
+
+    def patch(self, hooks, row, edit):
+        """The source is a name, or one value for every prompt and token."""
+        named, span = isinstance(edit.source, str), None
+        source = self.source(row, edit.source, modules_of(edit.sites)) if named else None
+        if edit.basis is not None:
+            basis = torch.atleast_2d(torch.as_tensor(edit.basis)).cpu().double()
+            span = torch.linalg.pinv(basis, rtol=1e-6) @ basis
+        for site in self.heads_of(edit.sites) if named else edit.sites:
+            target = self.take(source[self.slot(site)[0]], site, self.where(row, site.at)) if named else edit.source
+
+            def moved(x, target=target):
+                step = target.cpu() - x
+                return x + edit.strength * (step if span is None else step @ span.to(step))
+
+            self.change(hooks, row, site, moved)
+
+    def knockout(self, hooks, row, edit):
+        keys = [index for at in edit.to for index in self.where(row, at)]
+        for site in self.heads_of(edit.sites):
+            place = torch.tensor(self.where(row, site.at))[:, None], site.head, keys
+            hooks["blocked", site.layer].append(lambda x, _, place=place: x.__setitem__(place, 1))
 
     def everything(self, mlps):
         return [ht.Site(kind, layer) for layer in range(self.layers) for kind in ["attention", "mlp"][: 1 + mlps]]
@@ -134,16 +136,17 @@ class Plain:
                 where = self.where(row, receiver.at if port == "q" else None)
                 yield (port, receiver.layer, receiver.head), ("resid", receiver.layer), where
         else:
-            key = {"mlp": ("mlp in", receiver.layer), "logits": ("logits",)}[receiver.kind]
+            key = ("mlp in", receiver.layer) if receiver.kind == "mlp" else self.slot(receiver)[0]
             yield key, key, self.where(row, receiver.at)
 
     def isolate(self, hooks, row, edit):
         source = self.source(row, edit.source)
-        masks = defaultdict(lambda: torch.ones_like(source["resid", 0], dtype=torch.bool))
+        keys = {self.slot(site)[0] for site in self.heads_of(self.everything(True))}
+        masks = {key: torch.ones_like(source[key], dtype=torch.bool) for key in keys}
         for site in self.heads_of(edit.circuit.sites()):
             key, part = self.slot(site)
             masks[key][self.where(row, site.at), part] = False
-        for key in {self.slot(site)[0] for site in self.heads_of(self.everything(not edit.keep_mlps))}:
+        for key in (key for key in keys if key[0] == "z" or not edit.keep_mlps):
             hooks[key].append(lambda x, _, k=key: x.copy_(source[k].where(masks[k], x)))
 
     def path(self, hooks, row, edit, on):
@@ -155,39 +158,50 @@ class Plain:
             for key, stream, where in self.inputs(row, receiver, edit.into):
                 hooks[key].append(lambda x, _, w=where, s=stream: x.__setitem__(w, carried[s][w]))
 
-    def output(self, seen, site):
-        """What a component adds to the stream, without its layer's bias."""
+    def output(self, seen, site, bias=False):
+        """What a component adds to the stream. A head has its share of the bias if asked, or if a norm follows."""
         key, part = self.slot(site)
         if site.kind != "head":
             return seen[key]
-        blocks, _, _, projection, _ = MODULES[self.family]
-        linear, alone = self.model.get_submodule(f"{blocks}.{site.layer}.{projection}"), torch.zeros_like(seen[key])
+        linear, alone = self.projection(site.layer), torch.zeros_like(seen[key])
         alone[:, part] = seen[key][:, part]
-        return linear.forward(alone) - linear.forward(0 * alone)
+        offset = linear.forward(0 * alone)
+        own = linear.forward(alone) - offset
+        if not self.paths.after_attention:
+            return own + bias * offset / self.heads
+        norm = self.blocks[site.layer].get_submodule(self.paths.after_attention)
+        gain, eps = (norm.weight, norm.variance_epsilon) if self.family == "olmo2" else (1 + norm.weight, norm.eps)
+        scale = (linear.forward(seen[key]).square().mean(-1, keepdim=True) + eps).sqrt()
+        return gain * (own + offset / self.heads) / scale
 
     def edges(self, hooks, row, edit):
-        """Each input is the stream, with every earlier component's output swapped but for those on its edges."""
+        """Each input is the sum of all earlier components' outputs: the run's on its edges, and else the source's."""
         source, kept = self.source(row, edit.source), defaultdict(set)
         for edge in edit.circuit.edges:
             (sender,), (receiver,) = edit.circuit[edge.sender].sites, edit.circuit[edge.receiver].sites
             for key, _, where in self.inputs(row, receiver, edge.into):
                 kept[key, sender.component] |= set(where) & set(self.where(row, sender.at))
         components = [ht.Site("input"), *self.heads_of(self.everything(True))]
+        ablated = {sender: self.output(source, sender, bias=True) for sender in components}
 
-        def swap(key, layer):
+        def summed(key, layer):
             def hook(stream, seen):
+                stream.zero_()
                 for sender in components:
-                    beside = self.family == "gpt_neox" and sender.kind == "head" and sender.layer == layer
+                    beside = self.parallel and sender.kind == "head" and sender.layer == layer
                     if self.slot(sender)[0] in seen and not beside:
-                        change = self.output(source, sender) - self.output(seen, sender)
-                        change[sorted(kept[key, sender])] = 0
-                        stream += change
+                        sent = ablated[sender].clone()
+                        if where := sorted(kept[key, sender]):
+                            if ("sent", sender) not in seen:
+                                seen["sent", sender] = self.output(seen, sender, bias=True)
+                            sent[where] = seen["sent", sender][where]
+                        stream += sent
 
             return hook
 
         for receiver in [*components[1:], ht.Site("logits", self.layers)]:
             for key, _, _ in self.inputs(row, receiver, "qkv"):
-                hooks[key].append(swap(key, receiver.layer))
+                hooks[key].append(summed(key, receiver.layer))
 
     def hooks(self, row, edits, on):
         hooks = defaultdict(list)
@@ -197,22 +211,57 @@ class Plain:
             elif isinstance(edit, ht.PatchPath):
                 self.path(hooks, row, edit, on)
             elif isinstance(edit, ht.Patch):
-                self.copy(hooks, row, edit.sites, self.source(row, edit.source))
+                self.patch(hooks, row, edit)
+            elif isinstance(edit, ht.Add):
+                self.change(hooks, row, edit.site, lambda x, e=edit: x + torch.as_tensor(e.vector).cpu())
+            elif isinstance(edit, ht.Apply):
+                self.change(hooks, row, edit.site, edit.function)
             else:
-                function = edit.function if isinstance(edit, ht.Apply) else lambda x, e=edit: x + e.vector
-                (key, part), where = self.slot(edit.site), self.where(row, edit.site.at)
-                hooks[key].append(lambda x, _, f=function, w=where, p=part: x.__setitem__((w, p), f(x[w, p])))
+                self.knockout(hooks, row, edit)
         return hooks
 
     def run(self, edits=(), on="clean"):
-        """The logit difference for each row. Answers are one token."""
+        """The logit difference for each row, with answers of several tokens scored whole."""
         values = []
         for row in self.rows:
-            logits = self.forward(self.prompt(row, on), self.hooks(row, edits, on))[0][-1]
-            values.append(logits[self.ids(row["answer"])[0]] - logits[self.ids(row["foil"])[0]])
-        return torch.stack(values)
+            answer, foil = self.ids(row["answer"]), self.ids(row["foil"])
+            if len(answer) == len(foil) == 1:
+                logits = self.forward(self.prompt(row, on), self.hooks(row, edits, on))[0][-1]
+                values.append(float(logits[answer[0]] - logits[foil[0]]))
+            else:
+                answer, foil = (self.log_probability(row, row[column], on, edits) for column in ("answer", "foil"))
+                values.append(answer - foil)
+        return torch.tensor(values, dtype=torch.float64)
 
     def log_probability(self, row, answer, on="clean", edits=()):
-        prompt, tokens = self.prompt(row, on), self.ids(answer)
-        logits = self.forward(prompt + tokens[:-1], self.hooks(row, edits, on))[0][len(prompt) - 1 :]
+        tokens = self.ids(answer)
+        row = {**row, "tail": tokens[:-1]}
+        logits = self.forward(self.prompt(row, on), self.hooks(row, edits, on))[0][-len(tokens) :]
         return float(logits.log_softmax(-1)[range(len(tokens)), tokens].sum())
+
+    def measure(self, sites, edits=(), on="clean"):
+        """Each site's values, and the logit difference's gradients there, in the form that the lab gives."""
+        values, gradients = [[] for _ in sites], [[] for _ in sites]
+        sites = [site.placed("END") if site.kind == "logits" else site for site in sites]
+        for row in self.rows:
+            hooks, unedited = self.hooks(row, edits, on), self.source(row, on, modules_of(sites))
+            probes = {key: torch.zeros_like(unedited[key]).requires_grad_() for key, _ in map(self.slot, sites)}
+            for key, probe in probes.items():
+                hooks[key].append(lambda x, _, probe=probe: x.add_(probe))
+            logits, seen = self.forward(self.prompt(row, on), hooks)
+            difference = logits[-1, self.ids(row["answer"])] - logits[-1, self.ids(row["foil"])]
+            slopes = torch.autograd.grad(difference, list(probes.values()), materialize_grads=True)
+            for found, by_key in ((values, seen), (gradients, dict(zip(probes, slopes, strict=True)))):
+                for site, listed in zip(sites, found, strict=True):
+                    listed.append(self.padded(row, site, by_key[self.slot(site)[0]].detach()))
+        return [torch.stack(listed) for listed in values], [torch.stack(listed) for listed in gradients]
+
+    def padded(self, row, site, values):
+        """[*shape] at a position of one token, else [tokens, *shape] with zeros elsewhere."""
+        where, longest = self.where(row, site.at), max(len(self.prompt(other, "clean")) for other in self.rows)
+        taken = self.take(values, site, where)
+        if site.kind in ("pattern", "patterns"):
+            taken = torch.nn.functional.pad(taken, (0, longest - taken.shape[-1]))
+        if site.at not in (None, "DIFF"):
+            return taken[0]
+        return taken.new_zeros(longest, *taken.shape[1:]).index_copy(0, torch.tensor(where), taken)
