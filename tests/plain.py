@@ -37,7 +37,7 @@ class Plain(Hooked):
         if at == "DIFF":
             return [index for index in range(len(clean)) if clean[index] != corrupt[index]]
         if str(at).isdecimal():
-            return [int(at)]
+            return [int(at) + 1]
         name, _, offset = at.partition("+")
         built_in = {"BOS": 0, "END": len(self.ids(row["clean"]))}
         return [(built_in[name] if name in built_in else row[f"@{name}"] + 1) + int(offset or 0)]
@@ -111,7 +111,7 @@ class Plain(Hooked):
         if edit.basis is not None:
             basis = torch.atleast_2d(torch.as_tensor(edit.basis)).cpu().double()
             span = torch.linalg.pinv(basis, rtol=1e-6) @ basis
-        for site in self.heads_of(edit.sites) if named else edit.sites:
+        for site in self.heads_of(edit.sites) if named and span is None else edit.sites:
             target = self.take(source[self.slot(site)[0]], site, self.where(row, site.at)) if named else edit.source
 
             def moved(x, target=target):

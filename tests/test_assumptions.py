@@ -1,4 +1,4 @@
-"""What the engine takes for granted in transformers, torch and nnsight: each case is exact, or is refused."""
+"""What the back ends take for granted in transformers, torch and nnsight: each case is exact, or is refused."""
 
 import numpy as np
 import pytest
@@ -8,7 +8,6 @@ from torch import nn
 
 import hypotest as ht
 import tiny
-from hypotest.models.families import Llama
 from hypotest.testing.tiny import FAMILIES
 
 TASK = tiny.task(4)  # its longest prompt has 8 tokens, and the check at load takes 6
@@ -16,7 +15,7 @@ SIZES = {"vocab_size": 32, "max_position_embeddings": 40, "num_hidden_layers": 3
 
 
 def build(family="gpt2", **options):
-    sizes = SIZES | FAMILIES.get(family, FAMILIES["llama"]) | options
+    sizes = SIZES | FAMILIES[family] | options
     config = transformers.AutoConfig.for_model(family, hidden_size=32, bos_token_id=0, eos_token_id=0, **sizes)
     model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval()
     generator = torch.Generator().manual_seed(0)
@@ -74,27 +73,20 @@ def test_a_configuration_gives_the_models_own_values(family, options):
     np.testing.assert_allclose(by_edges, lab.run(ht.Patch("a0")), atol=1e-4)
 
 
-class Mistral(Llama):
-    model_type = "mistral"
-
-    @ht.hookimpl
-    def hypotest_families(self):
-        return [self]
-
-
-@pytest.mark.parametrize(("family", "options"), [("llama", long_rope(7)), ("mistral", {"sliding_window": 7})])
-def test_a_prompt_past_the_length_at_which_attention_changes_is_refused(family, options):
+def test_a_prompt_past_the_length_at_which_rotary_positions_change_is_refused():
     with pytest.raises(ht.InputError, match="takes 8 tokens, and the model's context holds 7"):
-        lab_of(build(family, **options), plugins=Mistral())
+        lab_of(build("llama", **long_rope(7)))
 
 
-def test_a_prompt_that_fills_a_sliding_window_is_exact():
-    model = build("mistral", sliding_window=8)
-    np.testing.assert_allclose(lab_of(model, plugins=Mistral()).run(), own(model), atol=1e-4)
+@pytest.mark.parametrize("backend", ["packed", "trace"])
+@pytest.mark.parametrize("window", [1, 7, 8])
+def test_a_sliding_window_is_exact_whether_or_not_a_prompt_fills_it(window, backend):
+    model = build("mistral", sliding_window=window)
+    np.testing.assert_allclose(lab_of(model, backend=backend).run(), own(model), atol=1e-4)
 
 
 def test_attention_that_is_not_causal_is_refused():
-    with pytest.raises(ht.InputError, match="do not add up"):
+    with pytest.raises(ht.InputError, match="not causal"):
         lab_of(build(is_causal=False)).run()
 
 
@@ -114,8 +106,12 @@ def test_a_model_that_gave_hidden_states_or_that_nnsight_wrapped_is_exact():
     model(torch.tensor([[1, 2]]), output_hidden_states=True)
     wrapped = nnsight.NNsight(model)
     np.testing.assert_allclose(lab_of(model).run(), own(model), atol=1e-4)
-    with pytest.raises(ht.InputError, match="not NNsight"):
-        lab_of(wrapped)
+    for backend in ("packed", "trace"):
+        lab = lab_of(wrapped, backend=backend)
+        np.testing.assert_allclose(lab.run(ht.Patch("input")), own(model, "corrupt"), atol=1e-4)
+    with wrapped.trace(torch.tensor([[1, 2]])):
+        logits = wrapped.lm_head.output.save()
+    assert torch.equal(logits, model(torch.tensor([[1, 2]])).logits)
 
 
 class Adapted(nn.Module):
@@ -133,11 +129,15 @@ class Adapted(nn.Module):
 
 
 @pytest.mark.parametrize("name", ["q_proj", "o_proj"])
-def test_an_adapter_in_a_middle_layer_is_refused(name):
+def test_an_adapter_runs_on_trace_and_its_weights_are_refused(name):
     attention = (model := build("llama")).model.layers[1].self_attn
     setattr(attention, name, Adapted(getattr(attention, name)))
+    lab = lab_of(model)
+    assert lab.model.backend == "trace" and f"self_attn.{name} is a" in lab.model.backend_reason
+    np.testing.assert_allclose(lab.run(), own(model), atol=1e-4)
+    np.testing.assert_allclose(lab.run(ht.PatchPath("resid1", "a1")), lab.run(ht.Patch("a1")), atol=1e-4)
     with pytest.raises(ht.InputError, match=f"layers.1.self_attn.{name} is a .*Adapted"):
-        lab_of(model).run()
+        lab.weights("a1.h0")
 
 
 def test_what_cannot_be_run_is_named():

@@ -15,7 +15,6 @@ from tiny import assert_close, assert_runs
 
 POSITIONS = [None, None, "END", "END", "A", "B", "A+1", "DIFF"]
 SOURCES = ["clean", "corrupt", "corrupt", "mean", "zero"]
-IN_ATTENTION = ["q", "k", "v", "queries", "keys", "values"]
 families = pytest.mark.parametrize("family", tiny.FAMILIES)
 backends = pytest.mark.parametrize("backend", ["trace", "packed"])
 
@@ -69,7 +68,7 @@ class Mixes:
             ht.Apply(site, lambda x: x.flip(-1).tanh()),
             ht.Patch(site, tiny.noise(rng, *shape), rng.choice([1, 0.5])),
         ]
-        if len(shape) == 1 and site.kind != "attention":
+        if len(shape) == 1 and site.kind != "neuron":
             edits.append(ht.Patch(site, source, rng.choice([1, 0.5]), basis=tiny.noise(rng, 3, *shape)))
         return rng.choice(edits)
 
@@ -78,11 +77,7 @@ class Mixes:
         if rng.random() < 0.3:
             kept = self.sites(0, 7, ["head"] * 6 + ["attention", "mlp"])
             edits.append(ht.Isolate(kept, source=rng.choice(self.sources)))
-            if self.backend == "packed":
-                ablated = IN_ATTENTION if edits[0].keep_mlps else [*IN_ATTENTION, *tiny.NEURONS]
-                kinds = [kind for kind in kinds if kind not in ablated]
-        if "q" in kinds:
-            edits += [self.knockout() for _ in range(rng.choice([0, 0, 0, 1, 2]))]
+        edits += [self.knockout() for _ in range(rng.choice([0, 0, 0, 1, 2]))]
         if rng.random() < 0.4:
             edits.append(self.path())
         edits += [self.local(kinds) for _ in range(rng.randint(not edits, 3))]
@@ -207,13 +202,15 @@ def test_packed_refuses_what_auto_leaves_to_trace():
     runs = [
         [ht.Patch("a1.h0.pattern")],
         [ht.Patch("module:transformer.h.0.ln_2")],
-        [ht.Isolate("a1.h0"), ht.Patch("a0.h1.v", "zero")],
-        [ht.Isolate("m1"), ht.Patch("m0.n3", "zero")],
     ]
     for edits in [*runs, adding("transformer.h.1.mlp", vector)]:
         with pytest.raises(ht.InputError):
             packed.run(edits)
-    assert_runs(tiny.oracle("gpt2", auto), [auto], runs)
+    plain, sites, edits = tiny.oracle("gpt2", auto), [ht.Site.parse("m0.neurons")], [ht.Isolate("m1")]
+    assert_runs(plain, [auto], runs)
+    with pytest.raises(ht.InputError, match="isolated circuit"):
+        packed.read(sites, edits=edits)
+    assert_close(auto.read(sites, edits=edits)[0], plain.measure(sites, edits)[0][0])
 
 
 @pytest.mark.parametrize("family", tiny.UNMAPPED)
@@ -297,8 +294,12 @@ def test_the_users_model_is_left_as_it_was(family):
         assert_close(lab.run(), expected, atol=2e-2)
 
 
-def test_a_model_whose_components_do_not_add_up_is_refused():
-    model = tiny.new_model("gpt2")
-    model.transformer.h[1].register_forward_hook(lambda _, args, output: output * 2)
+@pytest.mark.parametrize("backend", ["auto", "trace"])
+def test_a_model_whose_components_do_not_add_up_is_refused(backend):
+    class Doubled(type((model := tiny.new_model("gpt2")).transformer.h[1])):
+        def forward(self, *arguments, **options):
+            return 2 * super().forward(*arguments, **options)
+
+    model.transformer.h[1].__class__ = Doubled
     with pytest.raises(ht.InputError, match="do not add up"):
-        ht.Lab(model, tiny.task(), tokenizer=tiny.TOKENIZER).run()
+        ht.Lab(model, tiny.task(), tokenizer=tiny.TOKENIZER, backend=backend).run()

@@ -87,7 +87,7 @@ def test_a_prompt_past_the_context_is_refused():
     ],
 )
 def test_a_bad_hypothesis_is_refused_before_weights_load(monkeypatch, edge, claims, message):
-    monkeypatch.setattr("hypotest.models.source.ModelSource.engine", property(lambda _: pytest.fail("loaded")))
+    monkeypatch.setattr("hypotest.models.source.ModelSource.loaded", property(lambda _: pytest.fail("loaded")))
     with pytest.raises(ht.InputError, match=rf"test_inputs\.py:\d+.*{message}"):
         ht.run(ht.Hypothesis("Wrong.", task=ht.Task([ROW]), graph=nx.DiGraph([edge]), claims=claims))
 

@@ -38,7 +38,7 @@ def test_sweeps_are_ratios_of_means_of_plain_patches(family):
 
 def test_a_sweep_in_many_steps_gives_the_same_values(monkeypatch):
     whole = instruments.patch_heads(tiny.lab())
-    monkeypatch.setattr("hypotest.lab.passes.WINDOW_ROWS", 5)
+    monkeypatch.setattr("hypotest.analysis.instruments.effects.STEP_ROWS", 5)
     with instruments.show_progress():
         parts = instruments.patch_heads(tiny.lab(memory=2e-4))
     np.testing.assert_allclose(parts.values, whole.values, atol=1e-4)

@@ -108,7 +108,7 @@ def kept_on_self(experiment, nodes):
 
 
 def scale_weights(lab):
-    lab.engine.network.layer(0).mlp_norm.weight.mul_(1.1)
+    lab.engine.parts.blocks[0].mlp_norm.weight.mul_(1.1)
 
 
 def all_at_once(lab, circuits):

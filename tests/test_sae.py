@@ -210,7 +210,7 @@ def hypothesis(sae, site="resid2@END", features=(1,), family="gpt2"):
     ],
 )
 def test_an_sae_that_does_not_fit_is_refused_before_weights_load(settings, use, message, tmp_path, monkeypatch):
-    monkeypatch.setattr(ModelSource, "engine", property(lambda _: pytest.fail("the weights were loaded")))
+    monkeypatch.setattr(ModelSource, "loaded", property(lambda _: pytest.fail("the weights were loaded")))
     for source in (sae := random_sae(**settings), saved(sae, tmp_path)):
         with pytest.raises(ht.InputError, match=f"node 'mine': .*{message}"):
             Session().plan("h", hypothesis(source, **use))

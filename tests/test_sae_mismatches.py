@@ -34,7 +34,7 @@ def hypothesis(sae, site="resid2@END", name="openai-community/gpt2", bos=True, *
 
 @pytest.fixture
 def no_weights(monkeypatch):
-    monkeypatch.setattr(ModelSource, "engine", property(lambda _: pytest.fail("the model was loaded")))
+    monkeypatch.setattr(ModelSource, "loaded", property(lambda _: pytest.fail("the model was loaded")))
     for loader in ("from_pretrained", "load_from_disk"):
         monkeypatch.setattr(sae_lens.SAE, loader, lambda *_, **__: pytest.fail("the SAE was loaded"))
 

@@ -79,7 +79,7 @@ def test_a_hypothesis_trains_and_chooses_only_when_it_runs():
 
 
 def test_the_bundled_hypotheses_are_planned_without_weights(monkeypatch):
-    monkeypatch.setattr(ModelSource, "engine", property(lambda _: pytest.fail("the weights were loaded")))
+    monkeypatch.setattr(ModelSource, "loaded", property(lambda _: pytest.fail("the weights were loaded")))
     found = runpy.run_path(str(Path(__file__).parents[1] / "hypotheses" / "sae_feature.py"))
     plan = Session().plan("h", found["pronoun_features"])
     tested = {plan.lab.task.rows[row]["clean"] for row in plan.split.test}

@@ -161,13 +161,13 @@ def test_a_basis_counts_only_by_its_span():
 
 @families
 def test_a_knockout_leaves_a_token_that_would_see_nothing_unmasked(family):
-    """With a window of 3 that is token 3 as well as the first, and only when both knockouts are taken together."""
+    """With a window of 3 that is token 2 as well as the BOS, and only when both knockouts are taken together."""
     plain, labs = tiny.on_each_backend(family, rows=2)
     layers = [f"a{layer}" for layer in range(tiny.LAYERS)]
     runs = [
         [ht.Knockout(layers, to="BOS")],
-        [ht.Knockout(layers, to=[1, 2]), ht.Knockout(["a0.h1", "a1", "a2.h3@3"], to=3)],
-        [ht.Knockout(layers, to=[0, 1, 2]), ht.Knockout(layers, to=[3, 4])],
+        [ht.Knockout(layers, to=[0, 1]), ht.Knockout(["a0.h1", "a1", "a2.h3@2"], to=2)],
+        [ht.Knockout(layers, to=["BOS", 0, 1]), ht.Knockout(layers, to=[2, 3])],
         [ht.Knockout("a1.h2@END", to=["B", "END"])],
     ]
     assert_runs(plain, labs, runs)
@@ -175,7 +175,7 @@ def test_a_knockout_leaves_a_token_that_would_see_nothing_unmasked(family):
 
 def test_a_knockout_shares_the_masked_weight_among_the_other_tokens():
     lab = tiny.lab("llama")
-    edits = [ht.Knockout("a1.h2@END", to=2)]
+    edits = [ht.Knockout("a1.h2@END", to=1)]
     expected = lab.read("a1.h2.pattern@END").clone()
     expected[:, 2] = 0
     expected /= expected.sum(-1, keepdim=True)

@@ -147,11 +147,11 @@ class Block:
         heads = list(range(len(gradient)))
         if not self.family.packed or self.parts.foreign:
             streams = normed.expand_as(out).clone().requires_grad_()
-            out.copy_(*torch.autograd.grad(self._by_module(port, heads, streams, positions), streams, gradient))
+            out.copy_(torch.autograd.grad(self._by_module(port, heads, streams, positions), streams, gradient)[0])
             return
         projected = self._projected(port, heads, normed) if port in self.qk_norms else torch.zeros_like(gradient)
         finished = self._finished(port, projected.requires_grad_(), positions)
-        torch.bmm(*torch.autograd.grad(finished, projected, gradient), self.ports[port][0].float(), out=out)
+        torch.bmm(torch.autograd.grad(finished, projected, gradient)[0], self.ports[port][0].float(), out=out)
 
     def _projected(self, port: str, heads: list[int], normed: Tensor) -> Tensor:
         weight, bias = (tensor[heads] for tensor in self.ports[port])

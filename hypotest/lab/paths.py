@@ -36,7 +36,7 @@ class _Feed:
 
 
 def path_programs(batch: PromptBatch, paths: Sequence[PatchPath], base: Activations) -> tuple[list[Program], list[Op]]:
-    """The runs with frozen heads, and the ops that feed the receivers once those have run. Paths into one port add up."""
+    """The frozen runs, and the ops that feed the receivers once those have run. Paths into one port add up."""
     frozen_runs = []
     feeds: dict[tuple[Point, int], list[_Feed]] = defaultdict(list)
     nothing = np.zeros_like(batch.chunk.real)

@@ -13,7 +13,7 @@ from torch import Tensor
 from hypotest.backends.program import Activations, At, Mask, Op, Point, Program
 from hypotest.core.edits import Add, Apply, Edit, Isolate, Knockout, Patch, PatchPath, Trace
 from hypotest.core.errors import InputError
-from hypotest.core.sites import KINDS, parse_position
+from hypotest.core.sites import parse_position
 from hypotest.lab.isolation import isolated_edges, isolated_nodes
 from hypotest.lab.paths import path_programs
 from hypotest.lab.prompt_batch import PromptBatch
@@ -79,7 +79,7 @@ def _orthonormal(batch: PromptBatch, edit: Patch) -> Tensor:
     """Orthonormal rows with the span of the basis's."""
     basis = torch.atleast_2d(torch.as_tensor(edit.basis, dtype=torch.float32).detach().cpu().double())
     for site in edit.sites:
-        if site.kind == "neuron" or "tokens" in KINDS[site.kind].axes:
+        if site.kind == "neuron":
             raise InputError(f"a basis is for a site that holds a vector, such as resid8 or m7.neurons, not {site}.")
         if basis.shape[1:] != (width := batch.shape(site)[-1:]) or not len(basis) or not basis.isfinite().all():
             raise InputError(f"a basis for {site} is finite numbers [vectors, {width[0]}], not {list(basis.shape)}.")

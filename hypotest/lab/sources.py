@@ -113,7 +113,7 @@ def _differing(batch: PromptBatch, source: str, point: Point, units: Any, base: 
         return (source_values(batch, source, point) != base[point]).any(dim=-1).cpu().numpy()
 
     differs = batch.remember((source, point, base), compare)
-    return differs[..., units].any(axis=-1) if differs.ndim > 2 else differs
+    return np.asarray(differs[..., units].any(axis=-1)) if differs.ndim > 2 else differs
 
 
 def _moved_at_random(values: Tensor, target: Tensor, units: Any, rng: np.random.Generator) -> Tensor:
@@ -178,7 +178,7 @@ def _means(batch: PromptBatch, points: tuple[Point, ...]) -> Activations:
         for point in shapes[0].tensors:
             dense = tensors[point] = batch.engine.zeros(batch.chunk, point)
             for index, mean in enumerate(shapes):
-                dense[(index, *map(slice, mean[point].shape))] = mean[point]
+                dense[index][tuple(map(slice, mean[point].shape))] = mean[point]
         return Activations(tensors, batch.chunk.ids("corrupt"))
 
     return batch.engine.cached(("means", points, *source_key(batch, "mean")), gather)

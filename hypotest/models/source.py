@@ -116,9 +116,9 @@ class ModelSource:
         families: Mapping[str, Family],
         tokenizer: Any,
         device: str | None,
-        revision: str | None,
-        dtype: str,
-        backend: str,
+        revision: str | None = None,
+        dtype: str = "float32",
+        backend: str = "auto",
     ) -> None:
         import transformers
 

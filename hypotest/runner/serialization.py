@@ -101,11 +101,8 @@ class _Metrics(Registry):
     def __init__(self, metrics: dict[str, Metric]) -> None:
         self._metrics = metrics
 
-    def metrics(self) -> dict[str, Metric]:
-        return self._metrics
-
-    def families(self) -> dict[str, Any]:
-        return {}
+    def named(self, hook: str, kind: type, attribute: str = "name") -> dict[str, Any]:
+        return self._metrics if kind is Metric else {}
 
 
 class Worker:
@@ -132,7 +129,7 @@ class Worker:
 
     def _unpack_model(self, parcel: Any) -> ModelSource:
         model, family, tokenizer, weights = self._unpacked(parcel)
-        source = ModelSource(model, {family.model_type: family}, tokenizer, self._device)
+        source = ModelSource(model, {family.model_type: family} if family else {}, tokenizer, self._device)
         if source.weights != weights:
             raise InputError(f"the weights of {source.name} differ from those where the run was started.")
         if self._model.cache_info().currsize == KEPT_MODELS:

@@ -21,8 +21,8 @@ def attribute_logits(lab: Lab, *, on: str = "clean") -> Readout:
         if encoded.branches or not encoded.foils:
             lack = "an answer or foil has several tokens" if encoded.branches else "there is no foil"
             raise InputError(f"{lab.task.place(row)}: {lack}, so there is no single logit difference to split.")
-    lab = lab.distinct()
-    parts = np.concatenate([_parts(batch).cpu().double().numpy() for batch in lab.batches(on)], axis=1)
+    lab, unembedding = lab.distinct(), lab.weights("logits")
+    parts = _parts(lab, on, unembedding).cpu().double().numpy()
     names = ["input", *map(str, layout.by_head(lab, mlps=True).sites), "biases"]
     uncapped = " before the model's soft cap" if unembedding.softcap else ""
     notes = [f"The parts sum to the logit difference{uncapped}, {parts.sum(0).mean():.3f}.", mean_note(len(lab))]

@@ -69,7 +69,7 @@ def _changed(marks: _Marks, architecture: Architecture, real: Mask) -> dict[Poin
         attending = marks.union(onwards(keys) & real, changes, layer, "q", "queries", "mask")
         queries = live[Point("queries", layer)] = marks.recomputed(Point("heads", layer), attending)
         heads = live[Point("heads", layer)] = marks.union(queries, changes, layer, "heads", "attention")
-        middle = live[Point("stream", 2 * layer + 1)] = before | heads
+        middle = live[Point("stream", 2 * layer + 1)] = marks.union(before | heads, changes, 2 * layer + 1, "stream")
         fed = marks.union(before if architecture.parallel else middle, changes, layer, "mlp_input", "neurons")
         inputs = live[Point("mlp_input", layer)] = marks.recomputed(Point("mlp", layer), fed)
         outputs = live[Point("mlp", layer)] = marks.union(inputs, changes, layer, "mlp")

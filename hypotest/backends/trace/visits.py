@@ -135,7 +135,7 @@ class Visits:
         def edit(output: Tensor) -> Tensor:
             stream = self.streams[depth - 1] + output
             edited = self.streams[depth] = self.stack.edit(Point("stream", depth), stream)
-            return output if edited is stream else output + (edited - stream)
+            return output if edited is stream else edited - self.streams[depth - 1]
 
         self._change(self._in_block(depth // 2, "attention_end"), "output", edit, "attention")
 
