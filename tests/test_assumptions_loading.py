@@ -29,14 +29,14 @@ def test_a_hub_model_has_its_commit_and_a_folder_has_none(tmp_path):
 def test_a_checkpoint_without_its_unembedding_is_refused(tmp_path):
     tiny_model("llama").model.save_pretrained(tmp_path)
     with pytest.raises(ht.InputError, match=r"lm_head\.weight, which would be random"):
-        _ = source(tmp_path).engine
+        _ = source(tmp_path).loaded
 
 
 def test_damaged_weights_are_named(tmp_path):
     tiny_model().save_pretrained(tmp_path)
     (tmp_path / "model.safetensors").write_bytes(b"cut short")
     with pytest.raises(ht.InputError, match="cannot load the weights"):
-        _ = source(tmp_path).engine
+        _ = source(tmp_path).loaded
 
 
 def test_the_digest_is_of_the_file_that_is_loaded(tmp_path):
