@@ -23,7 +23,7 @@ def in_both(measure):
         torch.set_default_dtype(torch.float32)
 
 
-@pytest.mark.parametrize("family", tiny.FAMILIES)
+@tiny.each(tiny.VARIED)
 def test_instruments_on_a_folder(family, tmp_path):
     (text := tmp_path / "text.txt").write_text(" ".join(tiny.WORDS * 5))
     for name in ("single", "double"):

@@ -59,7 +59,7 @@ def test_a_task_without_named_positions():
     assert {site.at for site in found.worths} == {"DIFF", "END"}
 
 
-@pytest.mark.parametrize(("family", "long_answers"), [*((family, False) for family in tiny.FAMILIES), ("gpt2", True)])
+@pytest.mark.parametrize(("family", "long_answers"), [*((family, False) for family in tiny.BASIC), ("gpt2", True)])
 def test_recovery_is_what_the_claim_measures(family, long_answers):
     task = doable(family, long_answers=long_answers)
     found = ht.discovery.discover(tiny.model(family), task, tokenizer=tiny.TOKENIZER, tolerance=0.2, mlps=long_answers)

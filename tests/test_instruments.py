@@ -12,7 +12,7 @@ import tiny
 from hypotest.analysis import instruments
 from hypotest.analysis.instruments.effects import mean_interval, ratio_interval
 
-families = pytest.mark.parametrize("family", tiny.FAMILIES)
+families = tiny.each(tiny.VARIED)
 
 
 @families
@@ -104,9 +104,11 @@ def test_bad_input_names_its_cause(instrument, options, message):
 @families
 def test_direct_attributions_sum_to_the_logit_difference(family):
     lab = tiny.lab(family, memory=2e-4)
-    readout = instruments.attribute_logits(lab, on="corrupt")
-    assert readout.values.sum() == pytest.approx(float(tiny.oracle(family, lab).run(on="corrupt").mean()), abs=1e-4)
-    assert (abs(readout["biases"]) < 1e-6) == (family == "llama")
+    readout, plain = instruments.attribute_logits(lab, on="corrupt"), tiny.oracle(family, lab)
+    plain.model.config.final_logit_softcapping = None
+    assert readout.values.sum() == pytest.approx(float(plain.run(on="corrupt").mean()), abs=1e-4)
+    assert (abs(readout["biases"]) < 1e-6) != any(name.endswith("bias") for name, _ in plain.model.named_parameters())
+    assert ("before the model's soft cap" in readout.notes[0]) == (family == "gemma2")
 
 
 @families
@@ -136,7 +138,15 @@ def test_a_first_layer_head_writes_its_ov_circuit(family):
     np.testing.assert_allclose(ours[0] - ours[1], (logits - logits.mean())[plain.ids("w1 w2")], atol=1e-4)
 
 
-@families
+def test_normed_queries_and_keys_have_no_one_matrix():
+    lab = tiny.lab("qwen3")
+    for instrument in (instruments.qk_circuit, instruments.composition_scores):
+        with pytest.raises(ht.InputError, match="norms its queries and keys"):
+            instrument(lab, "a1.h2")
+    assert np.isfinite(instruments.composition_scores(lab, "a1.h2", "v").values).all()
+
+
+@tiny.each(tiny.BASIC)
 @torch.no_grad()
 def test_later_heads_see_tokens_through_the_first_mlp(family):
     """They score as they would if that MLP's output were part of an embedding that is not tied."""

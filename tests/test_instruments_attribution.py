@@ -8,7 +8,7 @@ import pytest
 import hypotest as ht
 import tiny
 
-families = pytest.mark.parametrize("family", tiny.FAMILIES)
+families = tiny.each(tiny.VARIED)
 STEP = 4e-3  # Llama normalises in fp32 whatever its weights, so a smaller step is lost in rounding
 
 
@@ -74,13 +74,28 @@ def test_the_top_nodes_are_patched_exactly(direction):
         assert (cell["exact"], cell["error"]) == pytest.approx((exact, cell["value"] - exact), abs=1e-3)
 
 
+def first_order_change(plain, row, sender, on, source):
+    """What the sender adds to the stream on its way to the source. A norm may follow a head, so it is a derivative."""
+    (key, part), theirs = plain.slot(sender), plain.source(row, source)
+    if sender.kind != "head":
+        return theirs[key] - plain.source(row, on)[key]
+
+    def output(step):
+        def nudge(x, _):
+            x[:, part] = x[:, part].lerp(theirs[key][:, part], step)
+
+        return plain.forward(plain.prompt(row, on), {key: [nudge]})[1]["attention", sender.layer]
+
+    return (output(STEP) - output(-STEP)) / (2 * STEP)
+
+
 def edge_slope(plain, name, on, source):
     sender, receiver = name.split(" -> ")
     receiver, _, port = receiver.removesuffix(">").partition("<")
     (sender,), (receiver,) = ht.Patch(sender).sites, ht.Patch(receiver).sites
 
     def nudge(hooks, row, step):
-        change = plain.output(plain.source(row, source), sender) - plain.output(plain.source(row, on), sender)
+        change = first_order_change(plain, row, sender, on, source)
         ((key, _, _),) = plain.inputs(row, receiver, port)
         hooks[key].append(lambda x, _: x.add_(step * change))
 
@@ -97,7 +112,7 @@ def test_edge_estimates_are_derivatives(family, direction):
     ports = ["input -> a0.h1<q>", "a0.h2 -> a1.h3<k>", "m0 -> a2.h0<v>", "a1.h1 -> a2.h2<q>", "m1 -> a2.h3<k>"]
     for name in [*ports, "a0.h3 -> m1", "m0 -> m2", "a2.h1 -> logits", "m2 -> logits"]:
         assert readout[name] == pytest.approx(sign * edge_slope(plain, name, on, source) / gap, rel=5e-3, abs=2e-4)
-    assert ("a1.h0 -> m1" in readout.names) == (family != "gpt_neox")
+    assert ("a1.h0 -> m1" in readout.names) == (family not in tiny.PARALLEL)
 
 
 @families

@@ -15,7 +15,7 @@ import tiny
 from hypotest.analysis import instruments
 from plain import MODULES
 
-families = pytest.mark.parametrize("family", tiny.FAMILIES)
+families = tiny.each(tiny.VARIED)
 
 
 @pytest.fixture
@@ -39,7 +39,10 @@ def test_lenses_decode_the_stream_entering_each_block(family, translators, tmp_p
         final, seen = plain.forward(plain.prompt(row, "clean"))
         stream = seen["resid", 1][-1]
         normed = plain.model.get_submodule(MODULES[family][1])(torch.stack([stream, stream + translators[1](stream)]))
-        logits = plain.model.get_output_embeddings()(normed).log_softmax(-1)
+        logits = plain.model.get_output_embeddings()(normed)
+        if cap := getattr(plain.model.config, "final_logit_softcapping", None):
+            logits = cap * (logits / cap).tanh()
+        logits = logits.log_softmax(-1)
         divergence = torch.nn.functional.kl_div(logits, final[-1].softmax(-1), reduction="none").sum(-1)
         expected.append([logits[:, plain.ids(row["answer"])[0]] - logits[:, plain.ids(row["foil"])[0]], divergence])
     lenses = instruments.logit_lens(lab), instruments.tuned_lens(lab, tmp_path)

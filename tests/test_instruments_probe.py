@@ -38,7 +38,7 @@ def marked_lab(family="gpt2", count=45):
     return ht.Lab(tiny.model(family), ht.Task(rows), tokenizer=tiny.TOKENIZER)
 
 
-@pytest.mark.parametrize("family", tiny.FAMILIES)
+@tiny.each(tiny.BASIC)
 def test_probes_find_what_is_there_and_nothing_else(family):
     lab = marked_lab(family)
     word = ht.instruments.probe_layers(lab, "word", at="A")

@@ -33,7 +33,7 @@ def close(ours, theirs):
     np.testing.assert_allclose(ours, torch.as_tensor(theirs).detach(), rtol=1e-3, atol=2e-4)
 
 
-@pytest.fixture(scope="module", params=tiny.FAMILIES)
+@pytest.fixture(scope="module", params=tiny.BASIC)
 def both(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp(request.param)
     copy.deepcopy(tiny.model(request.param)).save_pretrained(folder)

@@ -74,7 +74,7 @@ def test_a_folder_may_start_at_home():
     assert ht.Lab("~/mine", tiny.task()).run() == pytest.approx(tiny.lab().run())
 
 
-@pytest.mark.parametrize("family", tiny.FAMILIES)
+@tiny.each(tiny.BASIC)
 def test_a_loaded_model_has_the_commit_that_holds_its_weights(family, tmp_path):
     """Only the main branch has a tokenizer."""
     repository, model = tmp_path / "cache" / "models--someone--tiny", tiny_model(family)

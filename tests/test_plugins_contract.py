@@ -193,7 +193,7 @@ def test_a_sound_experiment_passes_and_nothing_is_left_behind(kind, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("family", tiny.FAMILIES)
+@tiny.each()
 def test_the_tiny_hypothesis_has_a_gap_and_can_be_given(family):
     hypothesis = tiny_hypothesis(claims=["probed"], family=family)
     lab = ht.Lab(hypothesis.model, hypothesis.task, tokenizer=hypothesis.tokenizer)

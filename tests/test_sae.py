@@ -62,7 +62,7 @@ class Wrapped:
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
-@pytest.mark.parametrize("family", tiny.FAMILIES)
+@tiny.each(tiny.VARIED)
 def test_clamps_match_sae_lens(family, architecture, tmp_path):
     lab, clamps = tiny.lab(family, rows=3), [([3], 0.0), ([1, 20, 47], 0.0), ([5, 6], 2.5)]
     for site, hook in (
@@ -251,7 +251,7 @@ def test_without_the_extra_a_folder_says_what_to_install_and_an_object_works(tmp
     assert ht.sae.attach(tiny.lab(), Wrapped(sae), "resid2").size == SIZE
 
 
-@pytest.mark.parametrize("family", tiny.FAMILIES)
+@tiny.each(tiny.VARIED)
 def test_a_folder_is_measured_again_when_its_weights_change_and_only_then(family, tmp_path, monkeypatch):
     def effects():
         unhooked = ht.testing.tiny_model(family)  # other tests leave their libraries' hooks on the shared model

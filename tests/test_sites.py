@@ -12,10 +12,7 @@ from plain import MODULES
 from tiny import assert_close, assert_runs
 
 families = pytest.mark.parametrize("family", tiny.FAMILIES)
-FEW = ("gemma2", "gpt_neo")
-mostly_slow = pytest.mark.parametrize(
-    "family", [pytest.param(family, marks=[pytest.mark.slow] * (family not in FEW)) for family in tiny.FAMILIES]
-)
+mostly_slow = tiny.each(quick=("gemma2", "gpt_neo"))
 
 
 @pytest.mark.parametrize("family", tiny.FAMILIES + tiny.UNMAPPED)

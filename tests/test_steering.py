@@ -25,7 +25,7 @@ def hypothesis(site="resid2@END", **attributes):
     return ht.Hypothesis("It steers.", task=tiny.task(60), graph=graph, **model)
 
 
-@pytest.mark.parametrize("family", tiny.FAMILIES)
+@tiny.each(tiny.VARIED)
 def test_half_spread_equals_plain_hooks_with_a_direction_from_calibration_rows(family):
     lab = split_lab(family)
     plain = tiny.oracle(family, lab)

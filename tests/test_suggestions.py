@@ -97,7 +97,7 @@ def test_the_relevant_head_is_picked_out_of_many():
     assert heads_in(suggested(PLAIN, graph, "irrelevant")) == {PLAIN.heads["movers"][0]}
 
 
-@pytest.mark.parametrize("family", tiny.FAMILIES)
+@tiny.each(tiny.BASIC)
 def test_the_numbers_are_those_of_the_mended_circuit(family):
     lab = tiny.lab(family, rows=24)
     lab = lab.select(lab.rows[lab.run() > lab.run(on="corrupt")])

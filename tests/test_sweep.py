@@ -75,7 +75,7 @@ def sweep(models, tmp_path, monkeypatch, capsys):
     return run
 
 
-@pytest.mark.parametrize("family", tiny.FAMILIES)
+@tiny.each()
 @pytest.mark.parametrize("kind", sorted(KINDS.keys() - {"fit-lens", "tuned-lens"}))
 def test_each_kind_gives_its_instruments_values(sweep, monkeypatch, kind, family):
     if family != "gpt2":

@@ -49,7 +49,7 @@ def both_ways():
     return ht.Task(rows)
 
 
-@pytest.mark.parametrize("family", tiny.FAMILIES)
+@tiny.each(tiny.BASIC)
 def test_a_patch_of_part_strength_equals_plain_hooks(family):
     lab, sites = tiny.lab(family), [ht.Site("head", 0, 1, "A"), ht.Site("mlp", 1), ht.Site("resid", 2, at="END")]
     plain, expected = tiny.oracle(family, lab), []

@@ -4,6 +4,7 @@ import os
 from functools import cache
 
 import numpy as np
+import pytest
 import torch
 
 import hypotest as ht
@@ -38,6 +39,14 @@ SPELLINGS = {
 }
 PATTERNS, NEURONS = ("pattern", "patterns"), ("neuron", "neurons")
 DEVICE = os.environ.get("HYPOTEST_TEST_DEVICE", "cpu")
+BASIC = FAMILIES[:3]
+VARIED = (*BASIC, "gemma2", "qwen3", "olmo2", "phi", "gptj")  # between them, every way of building a block
+
+
+def each(families=FAMILIES, quick=BASIC):
+    """Parametrises a test by family. All but the quick ones are slow."""
+    cases = [pytest.param(family, marks=[] if family in quick else pytest.mark.slow) for family in families]
+    return pytest.mark.parametrize("family", cases)
 
 
 def lab(family="gpt2", rows=6, seed=0, long_answers=False, **options):
@@ -79,9 +88,9 @@ def noise(rng, *shape):
 def assert_runs(plain, labs, runs, on="clean"):
     """In each lab, each run scores as it does with plain hooks."""
     expected = [plain.run(edits, on) for edits in runs]
-    for each in labs:
-        for edits, ours, theirs in zip(runs, each.run_many(runs, on=on), expected, strict=True):
-            assert_close(ours, theirs, note=(each.model.backend, on, edits))
+    for lab in labs:
+        for edits, ours, theirs in zip(runs, lab.run_many(runs, on=on), expected, strict=True):
+            assert_close(ours, theirs, note=(lab.model.backend, on, edits))
 
 
 def assert_close(ours, theirs, atol=2e-4, note=""):

@@ -106,11 +106,11 @@ class Block:
         written = torch.baddbmm(bias / len(weight), heads[:, some].transpose(0, 1), weight[some])
         if not self.family.attention_post_norm:
             return written
-        norm = self._post_norm
+        norm = self.post_norm
         return norm.centred(written) * norm.gain / norm.scale(heads.flatten(1) @ weight.flatten(0, 1) + bias)
 
     @cached_property
-    def _post_norm(self) -> Norm:
+    def post_norm(self) -> Norm:
         return self.norm(self.attention_post_norm)
 
     def mlp(self, stream: Tensor) -> Tensor:

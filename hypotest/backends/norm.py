@@ -35,6 +35,12 @@ class Norm:
         """A reader's weight [..., width] with the gain and the centring in it, which leaves only the scale."""
         return self.centred(weight * self.gain)
 
+    def push_forward(self, changes: Tensor, stream: Tensor) -> Tensor:
+        """To first order, what changes [..., tokens, width] of the input `stream` do to the output."""
+        scale, changes = self.scale(stream), self.centred(changes)
+        unit = self.centred(stream) / scale
+        return (changes - unit * (changes * unit).mean(-1, keepdim=True)) * self.gain / scale
+
     def pull_back(self, gradients: Tensor, stream: Tensor) -> None:
         """Turn gradients [readers, tokens, width] at the output into those at the input `stream`, in place.
 

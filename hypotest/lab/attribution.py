@@ -106,10 +106,10 @@ def _add_edge_effects(totals: np.ndarray, batch: PromptBatch, source: str, steps
     blocks = engine.tensor(np.argwhere(where)).split(max(1, min(fitting, BLOCK_TOKENS)))
     contraction = _Contraction(batch, source, len(blocks[0]))
     for program in _gradient_runs(batch, source, steps, (), metric):
-        streams = [program.read(Point("stream", 2 * layer), where) for layer in layers]
+        readings = {point: program.read(point, where) for point in contraction.needed}
         gradients = passes.program_gradients(batch, program, dict.fromkeys(points, where), metric)
         for block in blocks if where.any() else ():
-            totals += contraction.effects((block[:, 0], block[:, 1]), gradients, streams).cpu().numpy()
+            totals += contraction.effects((block[:, 0], block[:, 1]), gradients, readings).cpu().numpy()
 
 
 class _Contraction:
@@ -126,16 +126,18 @@ class _Contraction:
             3 * len(self.heads) + 1,
         )  # senders; one layer's receivers
         self.width = architecture.width
+        self.needed = [Point("stream", 2 * block.index) for block in self.blocks]  # from the run of the gradients
+        self.needed += [Point("heads", block.index) for block in self.blocks if block.family.attention_post_norm]
         self.scratch = self.values[INPUT][0].new_empty(sum(self.counts) * tokens * self.width)
 
-    def effects(self, at: At, gradients: Mapping[Point, Tensor], streams: list[Reading]) -> Tensor:
+    def effects(self, at: At, gradients: Mapping[Point, Tensor], readings: Mapping[Point, Reading]) -> Tensor:
         """[receivers, senders]. Cells that are not edges get junk."""
         tensors = self.scratch[: sum(self.counts) * len(at[0]) * self.width].view(-1, len(at[0]), self.width)
         changes, inputs = tensors.split(self.counts)
-        self._fill_changes(changes, at)
+        self._fill_changes(changes, at, readings)
         effects = changes.new_zeros(len(self.blocks) * len(inputs) + 1, len(changes))
         for index, (block, norm) in enumerate(zip(self.blocks, self.norms, strict=True)):
-            stream = streams[index].dense()[at]
+            stream = readings[Point("stream", 2 * index)].select(at)
             normed = block.attention_norm(stream)
             for (port, kind), heads in zip(PORTS.items(), inputs[:-1].split(len(self.heads)), strict=True):
                 gradient = gradients[Point(kind, index)][at].transpose(0, 1)
@@ -148,8 +150,8 @@ class _Contraction:
         effects[-1] = changes.flatten(1) @ gradients[LOGITS][at].flatten()
         return effects
 
-    def _fill_changes(self, changes: Tensor, at: At) -> None:
-        """What each sender would add to the stream if it alone were patched [senders, tokens, width], centred."""
+    def _fill_changes(self, changes: Tensor, at: At, readings: Mapping[Point, Reading]) -> None:
+        """What each sender would add to the stream if patched, to first order [senders, tokens, width], centred."""
 
         def change(point: Point) -> Tensor:
             return self.values[point][1][at] - self.values[point][0][at]
@@ -159,8 +161,6 @@ class _Contraction:
             point, (weight, bias) = Point("heads", block.index), block.outputs
             torch.bmm(change(point).transpose(0, 1), norm.centred(weight), out=own[:-1])
             if block.family.attention_post_norm:
-                output = self.values[point][0][at].flatten(1) @ weight.flatten(0, 1) + bias
-                own[:-1] = norm.centred(
-                    block.attention_post_norm(output + own[:-1]) - block.attention_post_norm(output)
-                )
+                output = readings[point].select(at).flatten(1) @ weight.flatten(0, 1) + bias
+                own[:-1] = norm.centred(block.post_norm.push_forward(own[:-1], output))
             own[-1] = norm.centred(change(Point("mlp", block.index)))

@@ -71,7 +71,7 @@ def weights_of(parts: Parts, site: Site) -> Any:
         return MlpWeights(out, block.norm(block.mlp_norm), block.norm(block.mlp_post_norm), block.mlp)
     (q, q_bias), (k, k_bias), (v, v_bias), (o, o_bias) = *block.ports.values(), block.outputs
     q, k, v, o, q_bias, k_bias, v_bias = (_copied(tensor[site.part]) for tensor in (q, k, v, o, q_bias, k_bias, v_bias))
-    norms = block.norm(block.attention_norm), block.norm(block.attention_post_norm)
+    norms = block.norm(block.attention_norm), block.post_norm
     return AttentionWeights(
         q, k, v, o, q_bias, k_bias, v_bias, _copied(o_bias), block.scale, bool(block.qk_norms), *norms
     )
