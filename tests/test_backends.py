@@ -296,7 +296,9 @@ def test_the_users_model_is_left_as_it_was(family):
 
 @pytest.mark.parametrize("backend", ["auto", "trace"])
 def test_a_model_whose_components_do_not_add_up_is_refused(backend):
-    class Doubled(type((model := tiny.new_model("gpt2")).transformer.h[1])):
+    model = tiny.new_model("gpt2")
+
+    class Doubled(type(model.transformer.h[1])):
         def forward(self, *arguments, **options):
             return 2 * super().forward(*arguments, **options)
 

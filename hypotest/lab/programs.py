@@ -83,6 +83,8 @@ def _orthonormal(batch: PromptBatch, edit: Patch) -> Tensor:
             raise InputError(f"a basis is for a site that holds a vector, such as resid8 or m7.neurons, not {site}.")
         if basis.shape[1:] != (width := batch.shape(site)[-1:]) or not len(basis) or not basis.isfinite().all():
             raise InputError(f"a basis for {site} is finite numbers [vectors, {width[0]}], not {list(basis.shape)}.")
+    if not basis.any():
+        raise InputError("the basis is all zeros, so it spans nothing.")
     _, sizes, rows = torch.linalg.svd(basis / basis.norm(dim=1, keepdim=True).clamp(min=1e-30), full_matrices=False)
     return batch.engine.tensor(rows[sizes > 1e-5 * sizes[0]].float())
 
