@@ -9,9 +9,14 @@ if TYPE_CHECKING:
     from hypotest.analysis import discovery as discovery
     from hypotest.analysis import instruments as instruments
     from hypotest.analysis import sae as sae
+    from hypotest.analysis.direction import Direction as Direction
+    from hypotest.analysis.recovery import Recovery as Recovery
+    from hypotest.api import Result as Result
+    from hypotest.api import read_record as read_record
+    from hypotest.api import run as run
     from hypotest.core.architecture import Architecture as Architecture
+    from hypotest.core.attributes import Attribute as Attribute
     from hypotest.core.circuit import Circuit as Circuit
-    from hypotest.core.circuit import Direction as Direction
     from hypotest.core.circuit import Edge as Edge
     from hypotest.core.circuit import Node as Node
     from hypotest.core.edits import Add as Add
@@ -23,11 +28,9 @@ if TYPE_CHECKING:
     from hypotest.core.edits import Rows as Rows
     from hypotest.core.errors import InputError as InputError
     from hypotest.core.hooks import hookimpl as hookimpl
+    from hypotest.core.outcomes import Outcome as Outcome
+    from hypotest.core.outcomes import Verdict as Verdict
     from hypotest.core.record import Curve as Curve
-    from hypotest.core.record import Outcome as Outcome
-    from hypotest.core.record import Result as Result
-    from hypotest.core.record import Verdict as Verdict
-    from hypotest.core.record_files import read_record as read_record
     from hypotest.core.sites import Site as Site
     from hypotest.data.circuits.files import read_circuit as read_circuit
     from hypotest.data.circuits.files import write_circuit as write_circuit
@@ -42,7 +45,6 @@ if TYPE_CHECKING:
     from hypotest.lab.metrics import Metric as Metric
     from hypotest.lab.prediction import Prediction as Prediction
     from hypotest.models.family import Family as Family
-    from hypotest.runner.session import run as run
 
 # Each name is imported on first use, so that importing the package does not load torch.
 _HOMES = {
@@ -50,7 +52,10 @@ _HOMES = {
     "core.errors": "InputError",
     "core.hooks": "hookimpl",
     "core.architecture": "Architecture",
-    "core.circuit": "Circuit Direction Edge Node",
+    "core.circuit": "Circuit Edge Node",
+    "core.attributes": "Attribute",
+    "analysis.direction": "Direction",
+    "analysis.recovery": "Recovery",
     "experiments.hypothesis": "Hypothesis",
     "core.sites": "Site",
     "core.edits": "Add Apply Isolate Patch PatchPath RandomChange Rows",
@@ -60,9 +65,9 @@ _HOMES = {
     "models.family": "Family",
     "experiments.checks": "Check Controls Experiment Notes",
     "experiments.matching": "matched_controls",
-    "core.record_files": "read_record",
-    "core.record": "Curve Outcome Result Verdict",
-    "runner.session": "run",
+    "core.outcomes": "Outcome Verdict",
+    "core.record": "Curve",
+    "api": "Result read_record run",
     "data.task": "Task",
 }
 _SUBPACKAGES = {

@@ -143,6 +143,7 @@ class HypothesisItem(pytest.Item):
 
     def runtest(self) -> None:
         from hypotest.core.errors import InputError
+        from hypotest.report.terminal import plain_text
 
         run = self.config.pluginmanager.get_plugin("hypotest-run")
         assert isinstance(run, Run)
@@ -152,8 +153,8 @@ class HypothesisItem(pytest.Item):
             raise pytest.fail.Exception(_shown(error), pytrace=False) from None
         self.user_properties.append(("verdict", result.verdict.value))
         if result.errors or not result.as_expected:
-            pytest.fail("An experiment crashed.\n" * bool(result.errors) + str(result), pytrace=False)
-        self.add_report_section("call", "evidence", str(result))
+            pytest.fail("An experiment crashed.\n" * bool(result.errors) + plain_text(result), pytrace=False)
+        self.add_report_section("call", "evidence", plain_text(result))
 
     def reportinfo(self) -> tuple[Path, int, str]:
         file, _, line = self.hypothesis.place.rpartition(":")
@@ -161,6 +162,6 @@ class HypothesisItem(pytest.Item):
 
 
 def _shown(message: object) -> str:
-    from hypotest.report.terminal import text
+    from hypotest.core.terminal import text
 
     return text(message).plain

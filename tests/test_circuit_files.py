@@ -13,7 +13,7 @@ import pytest
 import torch
 
 import tiny
-from hypotest.core.circuit import Direction
+from hypotest.analysis.direction import Direction
 from hypotest.core.errors import InputError
 from hypotest.core.graph import circuit_of
 from hypotest.core.hooks import hookimpl

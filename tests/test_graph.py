@@ -6,8 +6,8 @@ from dataclasses import replace
 import networkx as nx
 import pytest
 
+from hypotest.analysis.direction import Direction
 from hypotest.core.architecture import Architecture
-from hypotest.core.circuit import Direction
 from hypotest.core.errors import InputError
 from hypotest.core.graph import circuit_of
 from hypotest.core.sites import Site, parse_ports, parse_site

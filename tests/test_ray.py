@@ -19,7 +19,7 @@ from hypotest.runner.collect import collect
 from hypotest.runner.evidence.units import Unit, measure
 from hypotest.runner.serialization import Worker, pack_model, pack_plan
 from hypotest.runner.session import Session
-from hypotest.runner.workers import staffing
+from hypotest.runner.workers import worker_resources
 
 WIRING = wired.Wiring()
 FILE = """
@@ -157,7 +157,7 @@ def test_a_worker_refuses_files_that_differ(change):
     ],
 )
 def test_each_worker_takes_a_gpu_or_some_cores(nodes, device, most, expected):
-    assert staffing(nodes, device, most) == expected
+    assert worker_resources(nodes, device, most) == expected
 
 
 def test_a_dead_or_misspelt_address_is_refused():

@@ -9,13 +9,13 @@ from pathlib import Path
 
 import pytest
 
+from hypotest.api import read_record
 from hypotest.core.record import CheckRecord, Curve, EdgeRecord, GapRecord, NodeRecord, Outcome, Record, Variation
-from hypotest.core.record_files import read_record
 from hypotest.report.formatting import status_of
 from hypotest.report.methods import methods_of
 from hypotest.report.page import notebook_html, page_html
 from hypotest.runner.plan.plan import BATCH
-from hypotest.runner.verdict.control_comparison import REMATCHES
+from hypotest.runner.verdict.control_comparison import RETESTS
 from hypotest.stats import controls
 
 FIXTURE = Path(__file__).parent / "data" / "record-format-1.json"
@@ -120,6 +120,8 @@ def test_a_format_2_record_opens_whole_and_describes_the_bootstrap():
     path = FIXTURE.with_name("record-format-2.json")
     opened = read_record(path)
     assert opened.format == 2 and opened.model_dump(mode="json", exclude_unset=True) == json.loads(path.read_bytes())
+    written = path.with_name("record-format-2-methods.txt").read_text(encoding="utf-8").splitlines()
+    assert [methods_of(result, opened.versions) for result in opened.hypotheses] == written
     text = Page(page_html(opened)).text
     for words in ("Bayesian bootstrap", "95% interval", "the difference of means, fitted on the calibration rows"):
         assert words in text
@@ -227,7 +229,7 @@ def test_the_methods_follow_the_record():
         assert (f"at least {controls.NULL_SHARE:.0%}" in methods) != exhaustive
     assert "the first 32 test prompts" in methods and "second and last time" not in methods
     result.checks[1].facts["close controls"] = "2, placed by their distance on 256 prompts"
-    assert f"second and last time, on up to {REMATCHES[-1] * BATCH} prompts" in methods_of(result, {})
+    assert f"second and last time, on up to {RETESTS[-1] * BATCH} prompts" in methods_of(result, {})
     stopped = methods_of(saved("one_mover"), {})
     assert "Each control" not in stopped and "stopped once a check had failed" in stopped and "stopped" not in methods
     assert "MLPs are taken as given" in methods

@@ -10,9 +10,10 @@ import pytest
 from markdown_it import MarkdownIt
 from typer.testing import CliRunner
 
+from hypotest.api import read_record
 from hypotest.cli import app
 from hypotest.core.errors import InputError
-from hypotest.core.record_files import home, read_record, save_record
+from hypotest.core.record_files import home, save_record
 from hypotest.report.tables import csv_table, latex_table, markdown_table
 from test_report import FIXTURE, HOSTILE, Page, dense, hostile, reads_as, record, saved
 

@@ -24,8 +24,8 @@ def check(
     hypotheses = targets.hypotheses_of(paths, example, keywords, given, top, plugins or [])
     options.import_libraries()
 
+    from hypotest.core.terminal import console
     from hypotest.report.plan import plan_view
-    from hypotest.report.terminal import console
     from hypotest.runner.session import Session
 
     session, crashed = Session(seed, model, plugins=plugins or (), prompts=test_prompts), False

@@ -40,8 +40,8 @@ def discover(
     from hypotest.analysis import discovery
     from hypotest.analysis.discovery.source import hypothesis_file
     from hypotest.core.record_files import write_atomically
+    from hypotest.core.terminal import Section, console, text
     from hypotest.data.history import note_read
-    from hypotest.report.terminal import Section, console, text
 
     found = discovery.discover(
         model or options.GPT2,
@@ -76,8 +76,8 @@ def _check_output(output: Path) -> None:
 
 
 def _nodes(found: Discovery) -> Table:
-    from hypotest.report.formatting import number
-    from hypotest.report.terminal import table, text
+    from hypotest.core.terminal import table, text
+    from hypotest.core.wording import number
 
     rows, circuit = table("node", "components (the recovery lost without each)"), found.hypothesis.circuit
     for node in circuit.nodes:

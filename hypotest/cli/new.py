@@ -19,7 +19,7 @@ def new(
     plugin: Annotated[bool, Option("--plugin", help="Write an installable plugin, with its test.")] = False,
 ) -> None:
     """Write a starter hypothesis, or a starter plugin. Nothing is overwritten."""
-    from hypotest.report.terminal import console, text
+    from hypotest.core.terminal import console, text
 
     stem = name.name.removesuffix(".py")
     word = stem.replace("-", "_")

@@ -89,7 +89,7 @@ def command(function: Callable[..., ExitCode | None]) -> Callable[..., None]:
 
 
 def complain(message: str) -> None:
-    from hypotest.report.terminal import console, text
+    from hypotest.core.terminal import console, text
 
     console(stderr=True).print(text(message, "red"), soft_wrap=True)
 
@@ -146,10 +146,10 @@ def rows_to_read(task: Task, limit: int | None, default: int, all_rows: bool) ->
 
 def note_reading(rows: Sequence[Row]) -> None:
     """Before a reading is shown, put its prompts in the history, so that later verdicts leave them out."""
+    from hypotest.core.terminal import console, text
+    from hypotest.core.wording import counted
     from hypotest.data.exploration import is_exploration
     from hypotest.data.history import note_read
-    from hypotest.report.formatting import counted
-    from hypotest.report.terminal import console, text
 
     note_read(row["clean"] for row in rows)
     if spent := sum(not is_exploration(row) for row in rows):

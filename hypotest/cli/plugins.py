@@ -1,23 +1,24 @@
 """hypotest plugins"""
 
 from hypotest.cli import options
-from hypotest.experiments.checks import experiments_of
-from hypotest.lab.metrics import metrics_of
-from hypotest.models.family import families_of
 
 
 def plugins(extra: options.Plugins = None) -> None:
-    """List the installed experiments, metrics, model families and circuit readers."""
+    """List the installed experiments, node attributes, metrics, model families and circuit readers."""
+    from hypotest.core.attributes import declared_by
     from hypotest.core.registry import Registry
-    from hypotest.experiments.checks import Experiment, options_of
-    from hypotest.report.terminal import console, table, text
+    from hypotest.core.terminal import console, table, text
+    from hypotest.experiments.checks import Experiment, experiments_of, options_of
+    from hypotest.lab.metrics import metrics_of
+    from hypotest.models.family import families_of
 
     registry, rows = Registry(extra or ()), table("experiment", "claims", "options", "from")
-    experiments_of(registry)
+    attributes = declared_by(experiments_of(registry).values())
     for plugin, experiment in registry.provided("hypotest_experiments", Experiment):
         settings = ", ".join(f"{name}={value!r}" for name, value in options_of(experiment).items())
         rows.add_row(*map(text, (experiment.name, ", ".join(experiment.claims), settings, plugin)))
     others = {
+        "Node attributes": list(attributes),
         "Metrics": list(metrics_of(registry)),
         "Model families": list(families_of(registry)),
         "Circuit readers": registry.readers(),

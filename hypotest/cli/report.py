@@ -23,11 +23,12 @@ def report(
     """Make a page, figures or tables from a saved record. With no option, write the page in .hypotest/reports."""
     from hypotest.core.outputs import check_replaceable, write_output
     from hypotest.core.record_files import home, read_record
+    from hypotest.core.terminal import console, text
+    from hypotest.core.wording import counted
     from hypotest.report import tables
     from hypotest.report.figures import figures_of
-    from hypotest.report.formatting import counted, unfinished
+    from hypotest.report.formatting import unfinished
     from hypotest.report.page import page_html
-    from hypotest.report.terminal import console, text
 
     source = source or _latest(home() / "records")
     if not any((html, svg, csv, markdown, latex)):

@@ -46,7 +46,8 @@ def run(
 ) -> ExitCode:
     """Try to falsify hypotheses. Run it again after an interruption, and it resumes."""
     from hypotest.core.outputs import check_replaceable
-    from hypotest.report.terminal import console, result_view, summary, text
+    from hypotest.core.terminal import console, text
+    from hypotest.report.terminal import result_view, summary
 
     if html:
         check_replaceable(html, force)

@@ -62,17 +62,18 @@ def train(
     except ValueError:
         raise InputError(f"--sparsity takes numbers, such as 16,32,64, not {','.join(sparsity or ())!r}.") from None
 
-    import hypotest as ht
+    from hypotest.analysis import sae as saes
+    from hypotest.lab.lab import Lab
 
     with options.quiet_stdout():
         settings: dict[str, Any] = {"device": device, "memory": memory, "plugins": plugins or ()}
         if text is None:
             rows = options.rows_to_read(options.task_of(prompts, task, join, bos), limit, TRAINING_ROWS, all_rows)
-            lab = ht.Lab(model, rows, metric="log_probability", **settings)
+            lab = Lab(model, rows, metric="log_probability", **settings)
         else:
-            lab = ht.sae.text_lab(model, text, tokens, bos, **settings)
+            lab = saes.text_lab(model, text, tokens, bos, **settings)
         recipe: dict[str, Any] = {"architecture": architecture, "features": features, "steps": steps, "seed": seed}
-        fits = ht.sae.train(lab, site, levels or [None], **recipe)
+        fits = saes.train(lab, site, levels or [None], **recipe)
 
     if text is None:
         options.note_reading(rows.rows)
@@ -111,12 +112,13 @@ def features(
     given = options.task_of(prompts, task, join, bos, metric)
     rows = options.rows_to_read(given, limit or FEATURE_ROWS, FEATURE_ROWS, all_rows)
 
-    import hypotest as ht
+    from hypotest.analysis import sae as saes
+    from hypotest.lab.lab import Lab
 
     with options.quiet_stdout():
-        lab = ht.Lab(model, rows, device=device, memory=memory, plugins=plugins or ())
-        attached = ht.sae.attach(lab, sae if sae_id is None else ht.sae.Release(sae, sae_id), site, insist=insist)
-        found, fidelity = ht.sae.candidates(attached, top, examples), ht.sae.fidelity(attached.at(None), lab)
+        lab = Lab(model, rows, device=device, memory=memory, plugins=plugins or ())
+        attached = saes.attach(lab, sae if sae_id is None else saes.Release(sae, sae_id), site, insist=insist)
+        found, fidelity = saes.candidates(attached, top, examples), saes.fidelity(attached.at(None), lab)
 
     options.note_reading(rows.rows)
     lines = []
@@ -148,7 +150,7 @@ def _copied(folder: Path, target: Path) -> Path:
 def _show(headers: list[str], lines: list[list[str]], data: Any, as_json: bool, notes: Any = ()) -> None:
     from pydantic_core import to_json
 
-    from hypotest.report import terminal
+    from hypotest.core import terminal
 
     table = terminal.table(*headers)
     for line in lines:

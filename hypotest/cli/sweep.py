@@ -85,11 +85,11 @@ def sweep(
 
     from hypotest.analysis.instruments import show_progress
     from hypotest.analysis.instruments.picture import format_of
+    from hypotest.core import terminal
     from hypotest.core.outputs import check_replaceable, note_written
     from hypotest.core.record_files import home, new_record_path
     from hypotest.data.task import Task
     from hypotest.lab.lab import Lab
-    from hypotest.report import terminal
 
     given = {name: value for name, value in offered.items() if value is not None}
     instrument, arguments = instrument_of(kind, given, offered)

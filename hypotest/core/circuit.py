@@ -1,75 +1,36 @@
 """A hypothesis's graph in the checked, immutable form that experiments work with."""
 
-import hashlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import networkx as nx
-import numpy as np
 
 from hypotest.core.architecture import Architecture
 from hypotest.core.errors import InputError, located
 from hypotest.core.sites import Site, in_order
 
 
-@dataclass(frozen=True, eq=False)
-class Direction:
-    """A direction to steer along: fitted on clean against corrupt prompts, fitted on two sets of texts, or given.
-
-    `method` is "means" (the difference of the class means) or "probe" (a linear probe's weights).
-    """
-
-    positive: Sequence[str] = ()
-    negative: Sequence[str] = ()
-    method: str = "means"
-    vector: Any = None
-
-    def __post_init__(self) -> None:
-        if self.method not in ("means", "probe"):
-            raise InputError(f"a Direction's method is 'means' or 'probe', not {self.method!r}.")
-        if isinstance(self.positive, str) or isinstance(self.negative, str):
-            raise InputError("a Direction's positive and negative are lists of texts, not single texts.")
-        if bool(len(self.positive)) != bool(len(self.negative)):
-            raise InputError("a Direction needs both positive and negative texts, or neither.")
-        if self.vector is not None and len(self.positive):
-            raise InputError("a Direction takes a vector or texts to fit one on, not both.")
-        for side in ("positive", "negative"):
-            if isinstance(texts := getattr(self, side), set | frozenset):
-                object.__setattr__(self, side, sorted(texts))
-
-    @property
-    def given(self) -> np.ndarray | None:
-        """`vector` as an array."""
-        vector = self.vector.detach().cpu().float() if hasattr(self.vector, "detach") else self.vector
-        try:
-            return None if vector is None else np.asarray(vector, np.float32)
-        except (TypeError, ValueError):
-            raise InputError(f"a Direction's vector holds numbers, not {vector!r:.60}.") from None
-
-
 @dataclass(frozen=True)
 class Node:
-    """A named group of sites. `sign` is -1 where it works against the answer. A function can choose `features` late."""
+    """A named group of sites. `sign` is -1 where it works against the answer.
+
+    `attributes` holds those that plugins declare. One of them may give the node a `claimed_as` role, such as a
+    direction at its site, in place of its whole components.
+    """
 
     name: str
     sites: tuple[Site, ...]
     sign: int = 1
-    redundant: bool = False
-    depends_on: tuple[str, ...] | None = None
-    direction: Direction | None = None
-    sae: Any = None
-    features: tuple[int, ...] | Callable[[], Iterable[int]] = ()
-    clamp: float = 0.0
+    attributes: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    claimed_as: str | None = None
 
     @property
     def role(self) -> str:
-        """One of "input", "logits", "direction", "features", or "part" for components claimed as a whole."""
-        if self.direction is not None:
-            return "direction"
-        if self.features:
-            return "features"
+        """A role that an attribute gives; or else "input", "logits", or "part" for components claimed as a whole."""
+        if self.claimed_as:
+            return self.claimed_as
         return self.sites[0].kind if self.sites[0].kind in ("input", "logits") else "part"
 
 
@@ -106,27 +67,12 @@ class Circuit:
     def __getitem__(self, name: str) -> Node:
         return self._by_name[name]
 
-    @property
-    def key(self) -> str:
-        """A digest of what the graph states, whatever its nodes are called."""
-
-        def stated(node: Node) -> str:
-            direction = node.direction
-            features = getattr(node.features, "__qualname__", "") if callable(node.features) else node.features
-            vector = None if direction is None or direction.given is None else direction.given.tolist()
-            fitted = direction and (sorted(direction.positive), sorted(direction.negative), direction.method)
-            return ascii((node.sites, node.sign, node.redundant, node.depends_on, fitted, vector, features, node.clamp))
-
-        nodes = {node.name: hashlib.sha256(stated(node).encode()).hexdigest() for node in self.nodes}
-        edges = sorted((nodes[edge.sender], nodes[edge.receiver], edge.into, edge.sign) for edge in self.edges)
-        return hashlib.sha256(repr((sorted(nodes.values()), edges, self.mlps_given)).encode()).hexdigest()[:32]
-
     def with_role(self, role: str) -> tuple[Node, ...]:
         return tuple(node for node in self.nodes if node.role == role)
 
     @property
     def parts(self) -> tuple[Node, ...]:
-        """The nodes that are claimed as whole components: not input, logits, directions or features."""
+        """The nodes that are claimed as whole components: not input, logits, or those with a plugin's role."""
         return self.with_role("part")
 
     def sites(self, sign: int | None = None) -> tuple[Site, ...]:

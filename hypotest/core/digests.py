@@ -1,4 +1,4 @@
-"""Digests of data, of files, and of hypotest's own source. What anyone else's code depends on is never guessed."""
+"""Content hashes of data, files and hypotest's own source, which name stored measurements."""
 
 import hashlib
 import os
@@ -16,6 +16,7 @@ from types import MethodType, SimpleNamespace
 from typing import Any
 
 from hypotest.core.errors import InputError
+from hypotest.core.ordering import in_fixed_order
 from hypotest.core.record_files import home, write_atomically
 
 OWN_PACKAGES = ("hypotest", "hypotest_plugins")
@@ -30,7 +31,10 @@ class Opaque(Exception):
 
 @dataclass
 class Digest:
-    """`foreign` names the code in the value that is not hypotest's or its libraries'. Then `key` proves nothing."""
+    """`foreign` names the code in the value that is not hypotest's or its libraries'.
+
+    Such code may read anything, so equal keys then do not imply equal measurements.
+    """
 
     key: str = ""
     foreign: list[str] = field(default_factory=list)
@@ -58,7 +62,7 @@ class _Digester(pickle.Pickler):
     def persistent_id(self, value: Any) -> Any:
         """What stands in for a value that pickle would save badly, or not at all."""
         if isinstance(value, set | frozenset):
-            return sorted(value, key=repr)
+            return in_fixed_order(value)
         if isinstance(value, os.PathLike) and not isinstance(value, type):
             self.found.paths.append(path := os.fspath(value))
             return path, path_digest(path)
@@ -70,7 +74,7 @@ class _Digester(pickle.Pickler):
         return None
 
     def _code(self, code: Any) -> Any:
-        """A function or a class. A foreign one counts by its name and its file, which is cheap, and not all."""
+        """A function or a class. A foreign one is hashed by its name and its file, without what that imports."""
         module = sys.modules.get(getattr(code, "__module__", None) or "builtins")
         name = f"{getattr(module, '__name__', '')}.{code.__qualname__}"
         importable = (

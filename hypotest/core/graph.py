@@ -1,26 +1,38 @@
-"""Reads a NetworkX graph as a Circuit, and refuses what cannot be meant."""
+"""Reads a NetworkX graph as a Circuit, and refuses one that is malformed."""
 
-import math
+import difflib
 from collections.abc import Mapping
-from numbers import Integral, Real
+from functools import cache
 from typing import Any
 
 import networkx as nx
+import numpy as np
 
-from hypotest.core.circuit import Circuit, Direction, Edge, Node
-from hypotest.core.errors import InputError, choose, located
+from hypotest.core.attributes import BUILT_IN, NOTES, Attribute, declared_by, with_attributes
+from hypotest.core.circuit import Circuit, Edge, Node
+from hypotest.core.errors import InputError, choose, located, unknown
+from hypotest.core.registry import Registry
 from hypotest.core.sites import Site, in_order, parse_ports, parse_site, parse_sites
 
-NODE_ATTRIBUTES = ("components", "at", "sign", "redundant", "depends_on", "direction", "sae", "features", "clamp")
 EDGE_ATTRIBUTES = ("into", "sign")
 GRAPH_ATTRIBUTES = ("mlps", "name", "layers", "heads", "width", "parallel", "file", "top")
-NOTES = ("label", "note", "score", "weight")  # allowed anywhere, and without effect
 
 
 def circuit_of(graph: nx.DiGraph | Circuit) -> Circuit:
-    """Check all that can be checked without a model or a task."""
+    """For a graph outside any hypothesis. Its nodes may have the attributes that installed plugins declare."""
     if isinstance(graph, Circuit):
         return graph
+    circuit = as_written(graph)
+    return with_attributes(circuit, _installed() if any(node.attributes for node in circuit.nodes) else {})
+
+
+@cache
+def _installed() -> dict[str, Attribute]:
+    return declared_by(experiment for _, experiment in Registry().provided("hypotest_experiments", object))
+
+
+def as_written(graph: nx.DiGraph) -> Circuit:
+    """Check all that can be checked without plugins, a model or a task. Plugins' attributes are kept unread."""
     if not isinstance(graph, nx.DiGraph):
         raise InputError(f"the graph must be a networkx DiGraph or MultiDiGraph, not {type(graph).__name__}.")
     if not nx.is_directed_acyclic_graph(graph):
@@ -30,7 +42,6 @@ def circuit_of(graph: nx.DiGraph | Circuit) -> Circuit:
     for name in graph:
         with located(f"node {name!r}"):
             nodes[name] = _node(name, graph.nodes[name], list(graph))
-    _refuse_opposite_signs(list(nodes.values()))
     edges = []
     for sender, receiver, attributes in graph.edges(data=True):
         with located(f"edge {sender} -> {receiver}"):
@@ -52,31 +63,19 @@ def _in_order(graph: nx.DiGraph, nodes: Mapping[Any, Node], edges: set[Edge]) ->
 
 
 def _node(name: Any, attributes: Mapping[str, Any], names: list[Any]) -> Node:
-    for key in attributes:
-        choose("node attribute", key, NODE_ATTRIBUTES + NOTES)
-    depends_on, features = attributes.get("depends_on"), attributes.get("features", ())
-    node = Node(
-        name=str(name),
-        sites=in_order(_placed(_components(name, attributes, names), attributes.get("at"))),
-        sign=_sign(attributes.get("sign", "+")),
-        redundant=attributes.get("redundant", False),
-        depends_on=None if depends_on is None else _listed(depends_on),
-        direction=attributes.get("direction"),
-        sae=attributes.get("sae"),
-        features=features if callable(features) else _listed(features),
-        clamp=attributes.get("clamp", 0.0),
-    )
-    if not isinstance(node.redundant, bool):
-        raise InputError(f"redundant is True or False, not {node.redundant!r}.")
+    others = {key: _snapshot(value) for key, value in attributes.items() if key not in BUILT_IN + NOTES}
+    sites = in_order(_placed(_components(name, attributes, names), attributes.get("at")))
+    node = Node(str(name), sites, _sign(attributes.get("sign", "+")), others)
     if len({site.kind for site in node.sites}) > 1 and any(s.kind in ("input", "logits") for s in node.sites):
         raise InputError("input and logits cannot share a node with other components.")
     if any(site.kind == "logits" and site.at not in (None, "END") for site in node.sites):
         raise InputError("the logits are read at END, and take no other position.")
-    if node.direction is not None:
-        _check_direction(node)
-    if attributes.keys() & {"sae", "features", "clamp"}:
-        _check_features(node)
     return node
+
+
+def _snapshot(value: Any) -> Any:
+    """So that a later change to the user's list does not change the hypothesis."""
+    return value.copy() if isinstance(value, list | set | dict | np.ndarray) else value
 
 
 def _components(name: Any, attributes: Mapping[str, Any], names: list[Any]) -> tuple[Site, ...]:
@@ -87,6 +86,8 @@ def _components(name: Any, attributes: Mapping[str, Any], names: list[Any]) -> t
     try:
         return (parse_site(name),)
     except InputError as error:
+        for misspelt in difflib.get_close_matches("components", map(str, attributes), n=1):
+            raise unknown("node attribute", misspelt, BUILT_IN) from None
         others = ", ".join(repr(other) for other in names[:12] if other != name)
         raise InputError(
             f"{error} A group needs components=[...]; an edge may have misspelt one of the other nodes ({others})."
@@ -96,39 +97,13 @@ def _components(name: Any, attributes: Mapping[str, Any], names: list[Any]) -> t
 def _placed(sites: tuple[Site, ...], at: Any) -> tuple[Site, ...]:
     if at is None:
         return sites
-    placed = [site.placed(position) for site in sites for position in _listed(at) if site.at is None]
+    placed = [site.placed(position) for site in sites for position in Attribute.listed(at) if site.at is None]
     for site in sites:
-        if site.at is not None and site not in [site.placed(position) for position in _listed(at)]:
+        if site.at is not None and site not in [site.placed(position) for position in Attribute.listed(at)]:
             raise InputError(f"{site} has its own position, and the node has at={at!r}. Keep one of them.")
-    if not _listed(at):
+    if not Attribute.listed(at):
         raise InputError("at is empty. Leave it out to mean every position.")
     return (*placed, *(site for site in sites if site.at is not None))
-
-
-def _check_direction(node: Node) -> None:
-    if not isinstance(node.direction, Direction):
-        raise InputError("direction must be an ht.Direction, such as ht.Direction() or ht.Direction(vector=v).")
-    if len(node.sites) != 1 or node.sites[0].kind != "resid" or node.sae is not None:
-        raise InputError("a direction goes on a node of one resid site, such as resid10@END, without an SAE.")
-
-
-def _check_features(node: Node) -> None:
-    if node.sae is None or not node.features:
-        raise InputError("an SAE feature node needs both sae= and features=[...].")
-    if not callable(node.features) and not all(isinstance(f, Integral) and int(f) >= 0 for f in node.features):
-        raise InputError(f"features are indices from 0, not {list(node.features)}.")
-    if not isinstance(node.clamp, Real) or not math.isfinite(node.clamp):
-        raise InputError(f"clamp is a finite number, not {node.clamp!r}.")
-    if len(node.sites) != 1 or node.sites[0].kind not in ("resid", "mlp", "attention"):
-        raise InputError("SAE features go on a node of one site: a resid, an MLP or an attention output such as a9.")
-
-
-def _refuse_opposite_signs(nodes: list[Node]) -> None:
-    owners: dict[Site, Node] = {}
-    for node in nodes:
-        for site in node.sites if node.role == "part" else ():
-            if (other := owners.setdefault(site, node)).sign != node.sign:
-                raise InputError(f"{site} is in {other.name!r} and in {node.name!r}, with opposite signs.")
 
 
 def _edge(sender: Node, receiver: Node, attributes: Mapping[str, Any]) -> Edge:
@@ -145,11 +120,3 @@ def _sign(sign: Any) -> int:
     if isinstance(sign, bool) or sign not in ("+", "-", 1, -1):
         raise InputError(f"sign is '+' or '-', not {sign!r}.")
     return -1 if sign in ("-", -1) else 1
-
-
-def _listed(value: Any) -> tuple[Any, ...]:
-    value = value.tolist() if hasattr(value, "tolist") else value
-    listed = value if isinstance(value, list | tuple | range | set | frozenset) else [value]
-    if not all(isinstance(item, str | Real) for item in listed):
-        raise InputError(f"expected a name, a number or a flat list of them, not {value!r}.")
-    return tuple(sorted(set(listed), key=lambda item: (isinstance(item, str), item)))

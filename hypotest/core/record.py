@@ -1,35 +1,16 @@
 """The record: all that a run measured and decided. Every view of a result is made from it alone.
 
-Format 2 adds fields to format 1 and removes none. An added field's default is what it means in a format 1 record.
+Each format adds fields to the one before. An added field's default is what it means in an older record.
 """
 
-import os
-from enum import StrEnum
-from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict
 
+from hypotest.core.outcomes import Outcome, Undecided, Verdict
 
-class Verdict(StrEnum):
-    SURVIVED = "survived"
-    FALSIFIED = "falsified"
-    INCONCLUSIVE = "inconclusive"
-
-
-class Outcome(StrEnum):
-    PASS = "pass"
-    FAIL = "fail"
-    INCONCLUSIVE = "inconclusive"
-
-
-class Undecided(StrEnum):
-    """Why an outcome is inconclusive."""
-
-    OPEN = "open"
-    WITHHELD = "withheld"
-    SKIPPED = "skipped"
-    CRASHED = "crashed"
+Format = Literal[1, 2, 3]
+CLOSE_CONTROLS = "close controls"  # the fact that says how many controls were compared again, on more prompts
 
 
 class Curve(BaseModel):
@@ -60,7 +41,8 @@ class CheckRecord(BaseModel):
     in the metric's units, for the first `prompts` of the hypothesis's test prompts; `estimate` is the ratio of their
     means or, against controls, the candidate's score. `independent` counts the distinct clean prompts or clusters among
     them. `nodes` and `edges` name the parts of the graph that the check is about. A check that `stopped_early` has no
-    interval. `scale` and `clipped` belong to the betting test.
+    interval. One that was `cut_short` was stopped or skipped because another had failed. `scale` and `clipped` belong
+    to the betting test.
     """
 
     experiment: str
@@ -76,6 +58,7 @@ class CheckRecord(BaseModel):
     absolute: bool = False
     absolute_error: float | None = None
     stopped_early: bool = False
+    cut_short: bool | None = None
     prompts: int = 0
     independent: int | None = None
     prompts_needed: int | None = None
@@ -95,7 +78,8 @@ class CheckRecord(BaseModel):
 class GapRecord(BaseModel):
     """The check that the model does the task. Unless it passes, there is no verdict.
 
-    `correct` is 1 for each clean prompt that the model gets right. `calibration` belongs to the betting test.
+    `correct` is 1 for each clean prompt that the model gets right. `rounding` is how far a precision below float32
+    moves the metric, on average over the calibration rows. `calibration` belongs to the betting test.
     """
 
     outcome: Outcome
@@ -105,30 +89,23 @@ class GapRecord(BaseModel):
     corrupt: list[float] = []
     correct: list[float] = []
     accuracy: float | None = None
-
-
-class DirectionRecord(BaseModel):
-    """A given `vector`, or else one that `method` fitted: on the texts, or without any on the calibration rows."""
-
-    method: str | None = None
-    positive: list[str] = []
-    negative: list[str] = []
-    vector: list[float] | None = None
+    rounding: float | None = None
 
 
 class NodeRecord(BaseModel):
-    """`layers` runs from -1 (input) to the number of layers (logits)."""
+    """`layers` runs from -1 (input) to the number of layers (logits). Any further field is a plugin's attribute."""
+
+    model_config = ConfigDict(extra="allow")
 
     name: str
     role: str
     sites: list[str]
     layers: tuple[int, int]
     sign: int = 1
-    redundant: bool = False
-    depends_on: list[str] | None = None
-    features: list[int] = []
-    clamp: float | None = None
-    direction: DirectionRecord | None = None
+
+    @property
+    def attributes(self) -> dict[str, Any]:
+        return self.model_extra or {}
 
 
 class EdgeRecord(BaseModel):
@@ -212,7 +189,11 @@ class Variation(BaseModel):
 
 
 class Result(BaseModel):
-    """The verdict on one hypothesis, with its evidence. `graph` holds the graph's own attributes, such as its file."""
+    """The verdict on one hypothesis, with its evidence.
+
+    `graph` holds the graph's own attributes, such as its file. `methods` holds the experiments' own sentences for the
+    methods paragraph, and is null before format 3.
+    """
 
     name: str
     statement: str
@@ -227,6 +208,7 @@ class Result(BaseModel):
     edges: list[EdgeRecord]
     graph: dict[str, Any] = {}
     untested: list[str] = []
+    methods: list[str] | None = None
     model: ModelRecord
     task: TaskRecord
     settings: Settings
@@ -242,30 +224,14 @@ class Result(BaseModel):
         checks = [*self.checks, *(check for variation in self.variations for check in variation.checks)]
         return list(dict.fromkeys(check.error for check in checks if check.error))
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """By the name's ending: the figure of effects (.svg), the page (.html) or a record (.json)."""
-        from hypotest.report.figures import save_result
-
-        save_result(self, Path(path))
-
     def __repr__(self) -> str:
         return f"<{self.name}: {self.verdict.upper()}. {self.reason}>"
-
-    def __str__(self) -> str:
-        from hypotest.report.terminal import plain_text
-
-        return plain_text(self)
-
-    def _repr_html_(self) -> str:
-        from hypotest.report.page import notebook_html
-
-        return notebook_html(self)
 
 
 class Record(BaseModel):
     """`missing` names the hypotheses of the run that have no result, as it was stopped before them."""
 
-    format: Literal[1, 2] = 2
+    format: Format = 3
     hypotheses: list[Result]
     missing: list[str] = []
     versions: dict[str, str]

@@ -9,11 +9,14 @@ from datetime import UTC, datetime
 from functools import cache
 from importlib import metadata
 from pathlib import Path
+from typing import Any, get_args
 
 from pydantic import ValidationError
+from pydantic_core import to_jsonable_python
 
 from hypotest.core.errors import InputError
-from hypotest.core.record import Record, Result
+from hypotest.core.record import Format, Record, Result
+from hypotest.core.wording import listed
 
 PACKAGES = ("hypotest-circuits", "torch", "transformers", "nnsight", "numpy", "scipy", "sae-lens")
 
@@ -46,6 +49,11 @@ def versions() -> dict[str, str]:
     return {name: found.version for name in PACKAGES for found in metadata.distributions(name=name)}
 
 
+def json_data(value: Any) -> Any:
+    """The value as JSON data for a record. What JSON cannot hold is named by its type."""
+    return to_jsonable_python(value, fallback=lambda item: getattr(item, "__name__", type(item).__name__))
+
+
 def record_of(results: list[Result], missing: Iterable[str] = ()) -> Record:
     return Record(hypotheses=results, missing=list(missing), versions=versions())
 
@@ -69,8 +77,9 @@ def read_record(path: str | os.PathLike[str]) -> Record:
         raise InputError(f"{path} is not a record: it is not JSON ({error}).") from error
     if not isinstance(data, dict) or "format" not in data:
         raise InputError(f"{path} is not a record: it has no 'format'. Runs save theirs in {home() / 'records'}.")
-    if data["format"] not in (1, 2):
-        raise InputError(f"{path} has format {data['format']!r}, and this hypotest reads 1 and 2. Upgrade hypotest.")
+    if data["format"] not in get_args(Format):
+        known = listed(map(str, get_args(Format)))
+        raise InputError(f"{path} has format {data['format']!r}, and this hypotest reads {known}. Upgrade hypotest.")
     try:
         return Record.model_validate(data)
     except ValidationError as error:

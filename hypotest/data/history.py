@@ -5,6 +5,7 @@ Prompts are kept as digests, with one file for each entry, so that runs can shar
 
 import hashlib
 from collections.abc import Collection, Iterable, Iterator
+from functools import cached_property
 
 from pydantic import BaseModel, ValidationError
 
@@ -22,30 +23,43 @@ class Entry(BaseModel):
     before: list[str] = []
 
 
+class History:
+    """The history as one run sees it: the folder is read once, and the run's own notes are added as it goes."""
+
+    @cached_property
+    def read(self) -> set[str]:
+        """The `text_key` of each prompt that an instrument has read."""
+        return {key for entry in _entries("read") for key in entry.prompts}
+
+    @cached_property
+    def _tested(self) -> list[Entry]:
+        return list(_entries("tested"))
+
+    def note_read(self, prompts: Collection[str]) -> None:
+        note_read(prompts)
+        self.read.update(_keys(prompts))
+
+    def note_tested(self, prompts: Iterable[str], name: str, graph: str, before: Collection[str]) -> None:
+        self._tested.append(entry := Entry(prompts=_keys(prompts), graph=graph, name=name, before=sorted(before)))
+        _note("tested", entry)
+
+    def other_graphs(
+        self, prompts: Iterable[str], name: str, graph: str, later: Collection[tuple[str, str]]
+    ) -> set[str]:
+        """The other graphs that were tested on any of these prompts.
+
+        For a hypothesis that is run again, the (name, graph) pairs that come `later` in the run count only if they did
+        before, so that the same command gives the same number.
+        """
+        keys = set(_keys(prompts))
+        entries = [entry for entry in self._tested if not keys.isdisjoint(entry.prompts)]
+        own = [entry for entry in entries if (entry.name, entry.graph) == (name, graph)]
+        graphs = {entry.graph for entry in entries if not own or (entry.name, entry.graph) not in later}
+        return graphs.union(*(entry.before for entry in own)) - {graph}
+
+
 def note_read(prompts: Iterable[str]) -> None:
     _note("read", Entry(prompts=_keys(prompts)))
-
-
-def read_prompts() -> set[str]:
-    """The `text_key` of each prompt that an instrument has read."""
-    return {key for entry in _entries("read") for key in entry.prompts}
-
-
-def note_tested(prompts: Iterable[str], name: str, graph: str, before: Collection[str]) -> None:
-    _note("tested", Entry(prompts=_keys(prompts), graph=graph, name=name, before=sorted(before)))
-
-
-def other_graphs(prompts: Iterable[str], name: str, graph: str, later: Collection[tuple[str, str]]) -> set[str]:
-    """The other graphs that were tested on any of these prompts.
-
-    For a hypothesis that is run again, the (name, graph) pairs that come `later` in the run count only if they did
-    before, so that the same command gives the same number.
-    """
-    keys = set(_keys(prompts))
-    entries = [entry for entry in _entries("tested") if not keys.isdisjoint(entry.prompts)]
-    own = [entry for entry in entries if (entry.name, entry.graph) == (name, graph)]
-    graphs = {entry.graph for entry in entries if not own or (entry.name, entry.graph) not in later}
-    return graphs.union(*(entry.before for entry in own)) - {graph}
 
 
 def _keys(prompts: Iterable[str]) -> list[str]:

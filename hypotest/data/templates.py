@@ -2,10 +2,11 @@
 
 import random
 import string
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from hypotest.core.errors import InputError, choose, unknown
+from hypotest.core.ordering import in_fixed_order
 from hypotest.data.rows import Character, Row, alternatives
 
 Slots = Mapping[str, str | Sequence[str] | Sequence[Mapping[str, str]]]
@@ -39,7 +40,7 @@ def template_drawer(
     foil: str | Sequence[str] | None,
 ) -> Callable[[random.Random], Row]:
     """A function that draws one row. See `Task.from_templates`."""
-    choices = [templates] if isinstance(templates, str) else _listed(templates)
+    choices = [templates] if isinstance(templates, str) else in_fixed_order(templates)
     if not choices:
         raise InputError("there are no templates.")
     changes = {"corrupt": corrupt, **{f"corrupt:{name}": change for name, change in corruptions.items()}}
@@ -57,17 +58,13 @@ def template_drawer(
             row[column] = fill(template, {**values, **changed})[0]
         for column, given in answers.items():
             texts = [
-                fill(text, values)[0] for text in alternatives(given if isinstance(given, str) else _listed(given))
+                fill(text, values)[0]
+                for text in alternatives(given if isinstance(given, str) else in_fixed_order(given))
             ]
             row[column] = texts[0] if isinstance(given, str) else texts
         return row
 
     return draw
-
-
-def _listed(values: Iterable[Any]) -> list[Any]:
-    """A set's order differs from one process to the next."""
-    return sorted(values, key=str) if isinstance(values, set | frozenset) else list(values)
 
 
 def _drawn(slots: Slots, clean: Mapping[str, str], rng: random.Random) -> dict[str, str]:
@@ -78,7 +75,9 @@ def _drawn(slots: Slots, clean: Mapping[str, str], rng: random.Random) -> dict[s
             values[slot] = fill(source, clean or values)[0]
             continue
         used = {*clean.values(), *values.values()}
-        groups = [option if isinstance(option, Mapping) else {slot: option} for option in _listed(source)]
+        groups: list[Mapping[str, Any]] = [
+            option if isinstance(option, Mapping) else {slot: option} for option in in_fixed_order(source)
+        ]
         unused = [group for group in groups if used.isdisjoint(group.values())]
         if not unused:
             raise InputError(f"slot {slot!r} has too few values to give one that the row has not used.")

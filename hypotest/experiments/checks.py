@@ -7,11 +7,12 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
-from pydantic_core import to_jsonable_python
 
-from hypotest.core.circuit import Edge, Node
+from hypotest.core.attributes import Attribute
+from hypotest.core.circuit import Circuit, Edge, Node
 from hypotest.core.errors import InputError, choose
 from hypotest.core.record import Curve
+from hypotest.core.record_files import json_data
 from hypotest.core.registry import Registry
 from hypotest.stats.controls import SMALLEST_POOL
 
@@ -25,6 +26,12 @@ class Experiment:
 
     name: ClassVar[str]
     claims: ClassVar[Sequence[str]] = ()  # those that it can test, for listings and for suggestions after a typo
+    node_attributes: ClassVar[Sequence[Attribute]] = ()  # those that it adds to what a graph's nodes may have
+    rank: ClassVar[int] = 100  # default claims are listed and tested by their experiments' ranks, the lowest first
+
+    def default_claims(self, circuit: Circuit) -> Iterable[str]:
+        """The claims that a hypothesis with this graph makes if it lists none."""
+        return ()
 
     def checks(self, hypothesis: Hypothesis) -> Iterable[Check]:
         """The hypothesis's checks, planned without the model. Those of claims that it does not make are dropped."""
@@ -36,9 +43,8 @@ class Experiment:
 
 
 def options_of(experiment: Experiment) -> dict[str, Any]:
-    """An experiment's options as JSON data. What JSON cannot hold is named by its type."""
-    options = {name: value for name, value in vars(experiment).items() if not name.startswith("_")}
-    return to_jsonable_python(options, fallback=lambda value: getattr(value, "__name__", type(value).__name__))
+    """An experiment's options as JSON data."""
+    return json_data({name: value for name, value in vars(experiment).items() if not name.startswith("_")})
 
 
 @dataclass(frozen=True)
@@ -65,13 +71,14 @@ class Notes:
     """What a check reports beside its effect.
 
     `withhold` is a reason for which it can be neither passed nor failed, and `cannot_fail` one for which a failure
-    would say nothing of the claim.
+    would say nothing of the claim. `methods` is a sentence, or several, for the report's methods paragraph.
     """
 
     facts: Mapping[str, float | int | str | bool | None] = field(default_factory=dict)
     curve: Curve | None = None
     withhold: str | None = None
     cannot_fail: str | None = None
+    methods: str | Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -96,7 +103,7 @@ class Check:
     notes: Callable[[Lab], Notes] | None = None  # called once, on the first batch of test prompts
     mend: Callable[[Lab], list[str]] | None = None  # called on the calibration rows if the check fails
     about: Sequence[Node | Edge] = ()  # the parts of the graph that it tests; by default, all nodes
-    covers: Sequence[str] = ()  # the attributes of those parts that it tests: "sign", "depends_on"
+    covers: Sequence[str] = ()  # the attributes of those parts that it tests: "sign", or a plugin's
     uses: str | None = None  # "means" or "donors": set aside enough rows for them
     scope: str | None = None  # a sentence for the verdict's scope
     inputs: Any = None  # anything else that the values depend on, such as a Path, so that a change recomputes them

@@ -12,10 +12,11 @@ from typing import TYPE_CHECKING, Any
 import networkx as nx
 
 from hypotest.core.architecture import Architecture
-from hypotest.core.circuit import Circuit
+from hypotest.core.attributes import Attribute
 from hypotest.core.errors import InputError, choose, located
-from hypotest.core.graph import circuit_of
-from hypotest.core.record import Verdict
+from hypotest.core.graph import as_written
+from hypotest.core.ordering import in_fixed_order
+from hypotest.core.outcomes import Verdict
 from hypotest.data.task import Task
 
 if TYPE_CHECKING:
@@ -23,12 +24,14 @@ if TYPE_CHECKING:
 
 
 class Hypothesis:
-    """The graph is read once, here. What needs the model's shape or its tokens is checked when the plan is made.
+    """The graph is read once, here. What needs the plugins, the model or its tokens is checked at planning.
 
     `found_on` holds the rows on which the hypothesis was found, which are never tested: a task, rows, clean prompts
     or row numbers. `prompts` fixes the number of test prompts. `require_correct=False` allows a verdict on a model that
-    does not prefer the answer to the foil. `circuit` is the graph in checked form; in the copy that experiments get, it
-    has been fitted to `architecture`.
+    does not prefer the answer to the foil. `circuit` is the graph in checked form.
+
+    Experiments get a copy, in which the plugins' `node_attributes` have been read, `circuit` has been fitted to
+    `architecture`, and `claims` holds the default ones if none were listed.
     """
 
     architecture: Architecture
@@ -58,26 +61,33 @@ class Hypothesis:
         self.metric, self.alpha, self.seed, self.max_prompts = metric, alpha, seed, max_prompts
         self.prompts, self.require_correct = prompts, require_correct
         self.experiments = list(experiments) if isinstance(experiments, Iterable) else [experiments]
+        self.node_attributes: Mapping[str, Attribute] = {}
         with located(self.place):
             self._check_settings()
             choose("verdict to expect", str(expect).lower(), [verdict.value for verdict in Verdict])
             self.expect = Verdict(expect.lower())
-            self.circuit = circuit_of(graph)
-            self.graph, self.graph_key = nx.freeze(graph.copy()), self.circuit.key
+            self.circuit = self.as_written = as_written(graph)
+            self.graph = nx.freeze(graph.copy())
             if all(node.role in ("input", "logits") for node in self.circuit.nodes) and not self.circuit.edges:
                 raise InputError("the graph has no component to test.")
-            listed = default_claims(self.circuit) if claims is None else [claims] if isinstance(claims, str) else claims
-            self.claims = sorted(listed) if isinstance(listed, set | frozenset) else list(dict.fromkeys(listed))
-            if not self.claims:
+            listed = [] if claims is None else [claims] if isinstance(claims, str) else in_fixed_order(claims)
+            self.claims = list(dict.fromkeys(listed))
+            if claims is not None and not self.claims:
                 raise InputError("claims is empty, so there is nothing to test. Leave it out for the default.")
             several = isinstance(found_on, Iterable) and not isinstance(found_on, str | Mapping)
             self.found_on = {self._clean_prompt(row) for row in (found_on if several else [found_on])}
 
     @property
     def held_out(self) -> set[str]:
-        """The clean prompts that this hypothesis may not be tested on: `found_on`, and its directions' texts."""
-        directions = [node.direction for node in self.circuit.nodes if node.direction]
-        return self.found_on | {text for found in directions for text in (*found.positive, *found.negative)}
+        """The clean prompts that it may not be tested on: `found_on`, and those that its nodes were fitted on."""
+        return self.found_on.union(
+            *(
+                attribute.held_out(node.attributes[name])
+                for name, attribute in self.node_attributes.items()
+                for node in self.circuit.nodes
+                if name in node.attributes
+            )
+        )
 
     @property
     def most_prompts(self) -> int:
@@ -100,7 +110,7 @@ class Hypothesis:
                 raise InputError(f"{name} is a whole number from {least}, not {value!r}.")
 
     def _clean_prompt(self, row: Any) -> str:
-        """What would match no row by mistake is refused: a mask, a file's name, or a table's column names."""
+        """One entry of `found_on` as a clean prompt. A mask, a file's name or a column's name is refused."""
         is_number = isinstance(row, Integral) and not isinstance(row, bool)
         if is_number and 0 <= int(row) < len(rows := self.task.take(int(row) + 1).rows):
             row = rows[int(row)]
@@ -123,16 +133,4 @@ class Hypothesis:
         return changed
 
     def __repr__(self) -> str:
-        return f"<Hypothesis {self.statement!r}: {', '.join(self.claims)}>"
-
-
-def default_claims(circuit: Circuit) -> list[str]:
-    """Together they say "this is the circuit". The stream cannot be isolated, so resid nodes get fewer."""
-    claims = ["contributes"] if any(node.role not in ("input", "logits") for node in circuit.nodes) else []
-    isolable = all(site.kind != "resid" for site in circuit.sites())
-    if circuit.parts:
-        claims += ["necessary", "sufficient", "minimal"] if isolable else ["necessary"]
-    if circuit.edges:
-        scrubbable = circuit.complete and isolable and not circuit.with_role("direction")
-        claims += ["wired", "scrubbed"] if scrubbable else ["wired"]
-    return claims
+        return f"<Hypothesis {self.statement!r}: {', '.join(self.claims) or 'the default claims'}>"

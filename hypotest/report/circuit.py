@@ -9,6 +9,7 @@ from markupsafe import Markup
 
 from hypotest.core.record import EdgeRecord, NodeRecord, Result
 from hypotest.report import svg
+from hypotest.report.formatting import attributes_of
 from hypotest.report.layout import Pair, Point, Route, packed, routed, rows_of
 from hypotest.report.outcomes import Part, Standing, standings_of
 from hypotest.report.svg import LOOKS, label, path, tag, through
@@ -56,11 +57,8 @@ def _lines(node: NodeRecord, dense: bool) -> list[str]:
     sites = " ".join(components if shared else node.sites)
     about = [
         "" if node.name in (sites, *node.sites) else sites,
-        "direction" * (node.role == "direction"),
-        f"features {', '.join(map(str, node.features))}" * bool(node.features),
-        "" if node.clamp is None else f"clamped to {node.clamp:g}",
-        ", ".join(filter(None, [f"at {shared}" * bool(shared and "@" not in node.name), "redundant" * node.redundant])),
-        f"depends on {', '.join(node.depends_on)}" if node.depends_on else "",
+        f"at {shared}" * bool(shared and "@" not in node.name),
+        *attributes_of(node),
     ]
     wrapped = (textwrap.wrap(svg.shortened(words, 1000), 24, max_lines=4, placeholder=" …") for words in about)
     return [name] if dense else [name, *(line for lines in wrapped for line in lines)]

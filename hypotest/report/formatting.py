@@ -1,13 +1,9 @@
 """A check's numbers as text, the same in every view."""
 
-from collections.abc import Iterable
-
-from hypotest.core.record import CheckRecord, Outcome, Record, Result
-
-
-def number(value: float) -> str:
-    """Three decimals near zero, where thresholds are small, and two elsewhere."""
-    return f"{value:z.3f}" if abs(value) < 0.1 else f"{value:.2f}"
+from hypotest.core.outcomes import Outcome, Undecided
+from hypotest.core.record import CheckRecord, NodeRecord, Record, Result
+from hypotest.core.wording import counted, independent, listed, number
+from hypotest.report import older_formats
 
 
 def effect_of(check: CheckRecord) -> str:
@@ -62,19 +58,32 @@ def requirement_of(check: CheckRecord) -> str:
     return "" if check.threshold is None else f"{'>' if check.passes == 'above' else '<'} {check.threshold:g}"
 
 
-def status_of(check: CheckRecord) -> str:
+def status_of(check: CheckRecord) -> Outcome | Undecided:
     """The outcome, with an inconclusive one told apart as open, withheld, skipped or crashed."""
     if check.outcome != Outcome.INCONCLUSIVE:
-        return check.outcome.value
-    return check.undecided.value if check.undecided else _undecided_in_format_1(check)
+        return check.outcome
+    return check.undecided or older_formats.undecided(check)
 
 
-def _undecided_in_format_1(check: CheckRecord) -> str:
-    if check.error:
-        return "crashed"
-    if check.reason.startswith("skipped"):
-        return "skipped"
-    return "open" if check.interval or (check.controls and check.controls.scores) else "withheld"
+def cut_short(check: CheckRecord) -> bool:
+    """Whether the check was stopped or skipped because another had failed."""
+    return older_formats.cut_short(check) if check.cut_short is None else check.cut_short
+
+
+def measured_on(check: CheckRecord) -> str:
+    """Such as "128 prompts (27 independent)"."""
+    return counted(check.prompts, "prompt") + independent(check.independent, check.prompts)
+
+
+def attributes_of(node: NodeRecord) -> list[str]:
+    """A label for each attribute that a plugin recorded: its name, then its value unless that is True or a mapping."""
+    labels = []
+    for name, value in node.attributes.items():
+        if value is True or isinstance(value, dict):
+            labels.append(spoken(name))
+        elif value is not None and value is not False and value != []:
+            labels.append(f"{spoken(name)} {', '.join(map(value_of, value if isinstance(value, list) else [value]))}")
+    return labels
 
 
 def limits_of(check: CheckRecord) -> tuple[float | None, float | None]:
@@ -125,13 +134,3 @@ def value_of(value: object) -> str:
 def spoken(name: str) -> str:
     """The name of an experiment or a metric, as words."""
     return " ".join(word.upper() if word in ("sae", "kl") else word for word in name.split("_"))
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def listed(items: Iterable[str], word: str = "and") -> str:
-    """As in "a, b and c", without repeats."""
-    *most, last = list(dict.fromkeys(items)) or [""]
-    return f"{', '.join(most)} {word} {last}" if most else last

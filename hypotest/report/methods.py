@@ -4,19 +4,20 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from types import ModuleType
 
-from hypotest.core.record import CheckRecord, Outcome, Result
-from hypotest.report import methods_format_1, methods_format_2
-from hypotest.report.formatting import counted, limits_of, listed, spoken, status_of
+from hypotest.core.outcomes import Outcome, Undecided
+from hypotest.core.record import CheckRecord, Result
+from hypotest.core.wording import counted, listed
+from hypotest.report import methods_format_1, methods_format_2, older_formats
+from hypotest.report.formatting import cut_short, limits_of, spoken, status_of
 from hypotest.report.outcomes import flips_of
 
-ORIENTED = "rows oriented the other way"
-ENDINGS = {
-    "pass": "passed",
-    "fail": "failed",
-    "open": "stayed open",
-    "withheld": "had the outcome withheld",
-    "skipped": "did not run",
-    "crashed": "crashed",
+ENDINGS: dict[Outcome | Undecided, str] = {
+    Outcome.PASS: "passed",
+    Outcome.FAIL: "failed",
+    Undecided.OPEN: "stayed open",
+    Undecided.WITHHELD: "had the outcome withheld",
+    Undecided.SKIPPED: "did not run",
+    Undecided.CRASHED: "crashed",
 }
 
 
@@ -24,7 +25,7 @@ def methods_of(result: Result, versions: Mapping[str, str]) -> str:
     scope = result.scope.replace("Covers ", "The verdict covers ", 1)
     rows = *_setting(result, versions), *_procedure(result).split(result)
     tests = *_plan(result), *_statistics(result), *_procedure(result).controls(result)
-    return " ".join([*rows, *tests, *_findings(result), scope])
+    return " ".join([*rows, *tests, *(result.methods or ()), *_rounding(result), *_findings(result), scope])
 
 
 def _procedure(result: Result) -> ModuleType:
@@ -44,14 +45,7 @@ def _setting(result: Result, versions: Mapping[str, str]) -> Iterator[str]:
     if file := result.graph.get("file"):
         top = f", keeping its {result.graph['top']} edges of largest absolute score" if "top" in result.graph else ""
         yield f"The graph was read from {file}{top}."
-    for node in result.nodes:
-        if direction := node.direction:
-            texts = f"{len(direction.positive)} positive and {len(direction.negative)} negative texts"
-            oriented = any(ORIENTED in check.facts for check in result.checks if check.nodes == [node.name])
-            rows = "the calibration rows' clean and corrupt prompts" + ", oriented by their answers" * oriented
-            how = {"means": "the difference of means", "probe": "a linear probe's weights"}.get(direction.method or "")
-            fitted = f"{how}, fitted on {texts if direction.positive else rows}" if how else "given as a vector"
-            yield f"The direction “{node.name}” was {fitted}."
+    yield from older_formats.directions(result)
 
 
 def _requirement(check: CheckRecord) -> str:
@@ -106,8 +100,16 @@ def _statistics(result: Result) -> Iterator[str]:
     yield from _procedure(result).thresholds(result)
 
 
+def _rounding(result: Result) -> Iterator[str]:
+    if (rounding := result.gap.rounding) is not None:
+        yield (
+            f"Rounding moved the metric by {rounding:.2g} on an average calibration row, and no check was decided by "
+            "a margin within that."
+        )
+
+
 def _findings(result: Result) -> Iterator[str]:
-    if any("as a check failed" in check.reason for check in result.checks):
+    if any(map(cut_short, result.checks)):
         yield "Measuring stopped once a check had failed."
     counts = Counter(map(status_of, result.checks))
     tally = listed(f"{counts[status]} {ending}" for status, ending in ENDINGS.items() if counts[status])

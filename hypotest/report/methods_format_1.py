@@ -3,8 +3,8 @@
 import math
 from collections.abc import Iterator
 
-from hypotest.core.record import Result
-from hypotest.report.formatting import counted
+from hypotest.core.record import CLOSE_CONTROLS, Result
+from hypotest.core.wording import counted
 
 
 def split(result: Result) -> Iterator[str]:
@@ -36,18 +36,18 @@ def thresholds(result: Result) -> Iterator[str]:
 
 
 def controls(result: Result) -> Iterator[str]:
-    contests = [check for check in result.checks if check.controls and check.controls.scores]
-    if contests:
+    compared = [check for check in result.checks if check.controls and check.controls.scores]
+    if compared:
         yield (
-            f"Each control was compared with the hypothesis on the first {counted(contests[0].prompts, 'test prompt')}"
+            f"Each control was compared with the hypothesis on the first {counted(compared[0].prompts, 'test prompt')}"
             ", by a paired t-test; one that was too close to call counted against a pass, and not toward a failure."
         )
-    if rematches := sum("close controls" in check.facts for check in contests):
+    if retests := sum(CLOSE_CONTROLS in check.facts for check in compared):
         yield (
-            f"In {counted(rematches, 'check')} only such close controls stood in the way of a pass, and they were "
+            f"In {counted(retests, 'check')} only such close controls stood in the way of a pass, and they were "
             "compared a second and last time, on up to 256 prompts."
         )
-    controls = [check.controls for check in contests if check.controls]
+    controls = [check.controls for check in compared if check.controls]
     if any(not control.exhaustive for control in controls):
         yield "Random controls were drawn in a sequential test of the null that at least 10% of them do as well."
     if any(control.exhaustive for control in controls):

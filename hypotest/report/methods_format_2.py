@@ -1,9 +1,11 @@
-"""The methods of format 2 records: a split by each prompt's text, and a Bayesian bootstrap."""
+"""The methods of records from format 2 on: a split by each prompt's text, and a Bayesian bootstrap."""
 
 from collections.abc import Iterator
 
-from hypotest.core.record import Result
-from hypotest.report.formatting import counted, interval_heading, listed, tested_on
+from hypotest.core.record import CLOSE_CONTROLS, Result
+from hypotest.core.wording import counted, listed
+from hypotest.report import older_formats
+from hypotest.report.formatting import interval_heading, tested_on
 
 
 def split(result: Result) -> Iterator[str]:
@@ -52,24 +54,23 @@ def thresholds(result: Result) -> Iterator[str]:
 
 
 def controls(result: Result) -> Iterator[str]:
-    contests = [check for check in result.checks if check.controls and check.controls.scores]
-    if not contests:
+    compared = [check for check in result.checks if check.controls and check.controls.scores]
+    if not compared:
         return
     yield (
-        f"Each control was compared with the hypothesis on the first {counted(contests[0].prompts, 'test prompt')}, by "
+        f"Each control was compared with the hypothesis on the first {counted(compared[0].prompts, 'test prompt')}, by "
         "the same bootstrap on their paired scores; one that was too close to call counted against a pass, and not "
         "toward a failure."
     )
-    scores = (f"for “{check.claim}”, {check.facts.get('score', 'the effect itself')}" for check in contests)
+    scores = (f"for “{check.claim}”, {check.facts.get('score', 'the effect itself')}" for check in compared)
     yield f"The score was: {'; '.join(dict.fromkeys(scores))}."
-    if any("quarter strength" in str(check.facts.get("score")) for check in contests):
-        yield "At quarter strength, each patched value goes only a quarter of the way to its replacement."
-    if rematches := sum("close controls" in check.facts for check in contests):
+    yield from older_formats.quarter_strength(result, compared)
+    if retests := sum(CLOSE_CONTROLS in check.facts for check in compared):
         yield (
-            f"In {counted(rematches, 'check')}, ties or close calls that could change the outcome were compared "
+            f"In {counted(retests, 'check')}, ties or close calls that could change the outcome were compared "
             "again, on up to 128 and then 256 prompts."
         )
-    kinds = [check.controls for check in contests if check.controls]
+    kinds = [check.controls for check in compared if check.controls]
     for shuffled, share in ((False, "tenth"), (True, "twentieth")):
         if drawn := listed(kind.name for kind in kinds if kind.shuffled == shuffled and not kind.exhaustive):
             yield f"For {drawn}, controls were drawn until it was decided whether under a {share} of them do as well."

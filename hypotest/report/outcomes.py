@@ -3,6 +3,7 @@
 from collections import defaultdict
 from typing import NamedTuple
 
+from hypotest.core.outcomes import Outcome, Undecided
 from hypotest.core.record import CheckRecord, Result, Variation
 from hypotest.report.formatting import status_of
 
@@ -25,11 +26,11 @@ def standings_of(checks: list[CheckRecord]) -> dict[Part, Standing]:
     shared: dict[Part, set[str]] = defaultdict(set)
     for check in checks:
         parts: set[Part] = {*check.nodes, *check.edges}
-        for part in parts if (status := status_of(check)) != "skipped" else ():
+        for part in parts if (status := status_of(check)) != Undecided.SKIPPED else ():
             (own if len(parts) == 1 else shared)[part].add(status)
     standings: dict[Part, Standing] = defaultdict(Standing)
     for part, statuses in (shared | own).items():
-        worst = "fail" if "fail" in statuses else "pass" if statuses == {"pass"} else "open"
+        worst = "fail" if Outcome.FAIL in statuses else "pass" if statuses == {Outcome.PASS} else "open"
         standings[part] = Standing(worst, part not in own)
     return standings
 
@@ -46,6 +47,6 @@ def changes_of(result: Result, variation: Variation) -> list[tuple[CheckRecord, 
         for new in variation.checks
         if (old := before.get((new.experiment, new.claim, new.subject)))
         and old.outcome != new.outcome
-        and "skipped" not in (status_of(old), status_of(new))
+        and Undecided.SKIPPED not in (status_of(old), status_of(new))
     ]
-    return sorted(changed, key=lambda pair: "fail" not in (pair[0].outcome, pair[1].outcome))
+    return sorted(changed, key=lambda pair: Outcome.FAIL not in (pair[0].outcome, pair[1].outcome))

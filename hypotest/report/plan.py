@@ -6,9 +6,10 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from hypotest.report.terminal import Section, table, text
+from hypotest.core.terminal import Section, table, text
+from hypotest.core.wording import independent
 from hypotest.runner.plan.plan import Plan
-from hypotest.runner.verdict.scope import scope_of
+from hypotest.runner.scope import scope_of
 from hypotest.stats.ratio import BEYOND_WORST, LEAST_IMAGINED
 from hypotest.stats.thresholds import Threshold
 
@@ -17,10 +18,8 @@ LISTED_ANSWERS = 5
 
 def plan_view(plan: Plan) -> RenderableType:
     split = plan.split
-    rows = (
-        f"Rows: {split.distinct} distinct, {split.exploration} for exploration, up to {plan.prompts} to test "
-        f"({plan.design(plan.prompts).units} independent)."
-    )
+    tested = f"up to {plan.prompts} to test{independent(plan.design(plan.prompts).units, plan.prompts)}"
+    rows = f"Rows: {split.distinct} distinct, {split.exploration} for exploration, {tested}."
     body: list[RenderableType] = [text(plan.hypothesis.statement, "italic"), _tokens(plan), text(rows), *_size(plan)]
     body += [_checks(plan), text(f"Scope: {scope_of(plan)}", "dim"), *(text(e, "red") for e in plan.crashes.values())]
     return Section(text(plan.name, "bold"), body)
@@ -51,10 +50,10 @@ def _tokens(plan: Plan) -> Table:
 
 
 def _size(plan: Plan) -> list[Text]:
-    """The margin that a check can hope for is half of its band; and no effect at all is its threshold away."""
+    """Warnings that the task has too few prompts to decide some check, even if every prompt agrees."""
     if plan.split.too_few:
         return [text("The task is too small for any verdict: a run shows measurements, and is INCONCLUSIVE.", "yellow")]
-    needs, independent = [(_fewest(plan, 0.2, 0.1, 1), "pass a clear effect")], plan.design(plan.prompts).units
+    needs, units = [(_fewest(plan, 0.2, 0.1, 1), "pass a clear effect")], plan.design(plan.prompts).units
     for _, check in plan.checks:
         if check.above is not None and check.below is not None:
             needs.append((_fewest(plan, (check.below - check.above) / 2, check.below, 1), f"pass {check.claim!r}"))
@@ -64,12 +63,12 @@ def _size(plan: Plan) -> list[Text]:
     return [
         text(f"The task is too small for its plan: it takes about {count} independent prompts to {what}.", "yellow")
         for count, what in dict.fromkeys(needs)
-        if count > independent
+        if count > units
     ]
 
 
 def _fewest(plan: Plan, margin: float, threshold: float, checks: int) -> int:
-    """How many prompts outweigh the imagined one, if all are at this margin and the largest gap is twice the mean."""
+    """The sample size that decides an effect `margin` from its threshold, if the largest gap is twice the mean."""
     imagined = 2 * max(BEYOND_WORST * margin, abs(threshold), LEAST_IMAGINED)
     return math.ceil(math.log(2 * checks / plan.hypothesis.alpha) / math.log1p(margin / imagined))
 

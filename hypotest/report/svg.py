@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from markupsafe import Markup, escape
 
-from hypotest.report.terminal import text
+from hypotest.core.terminal import text
 
 INK, MUTED, RULE, FAINT = "#1d2430", "#5d6675", "#dde1e7", "#a3abb8"
 PASSING = "#e3f3ea"

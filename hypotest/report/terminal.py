@@ -1,17 +1,14 @@
-"""Results in the terminal. Users' text is never read as markup or as control codes."""
+"""Results in the terminal."""
 
 import io
-import os
-import re
 from collections import Counter
-from dataclasses import dataclass
 
-from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
 from hypotest.core.record import CheckRecord, Outcome, Result, Verdict
+from hypotest.core.terminal import PIPED_WIDTH, Section, table, text
 from hypotest.report import formatting
 from hypotest.report.formatting import (
     effect_of,
@@ -26,63 +23,7 @@ from hypotest.report.outcomes import flips_of
 
 COLOURS = {"survived": "green", "pass": "green", "falsified": "red", "fail": "red", "inconclusive": "yellow"}
 COLOURS |= {"open": "yellow", "withheld": "yellow", "crashed": "red"}
-PIPED_WIDTH = 160
 LISTED_REASONS = 10
-
-
-def text(content: object, style: str = "") -> Text:
-    """Plain text, with control characters but for line breaks spelt out."""
-    controls = r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
-    return Text(re.sub(controls, lambda found: ascii(found[0])[1:-1], str(content)), style)
-
-
-class _Screen(Console):
-    def on_broken_pipe(self) -> None:
-        """When a reader such as `head` has left, the command still ends its work and gives its own exit code."""
-        self.quiet = True
-        os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
-
-
-def console(stderr: bool = False) -> Console:
-    made = _Screen(stderr=stderr, markup=False, emoji=False, highlight=False)
-    if not made.is_terminal and not made.is_jupyter:
-        made.width = max(made.width, PIPED_WIDTH)
-    return made
-
-
-def progress_bars() -> Progress:
-    """Bars on standard error, if someone is there to see them. In a notebook, rich needs ipywidgets to draw them."""
-    from importlib.util import find_spec
-
-    screen = console(stderr=True)
-    columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
-    shown = find_spec("ipywidgets") is not None if screen.is_jupyter else screen.is_terminal
-    return Progress(*columns, console=screen, transient=True, redirect_stdout=False, disable=not shown)
-
-
-def table(*headers: str) -> Table:
-    """Headers that start with ">" are set to the right. Long cells wrap, and are never cut."""
-    made = Table(box=None, pad_edge=False, header_style="dim")
-    for header in headers:
-        right = header.startswith(">")
-        made.add_column(text(header.lstrip(">")), justify="right" if right else "left", overflow="fold", no_wrap=right)
-    return made
-
-
-@dataclass
-class Section:
-    """A title, then an indented body whose lines carry no trailing spaces."""
-
-    title: Text
-    body: list[RenderableType]
-
-    def __rich_console__(self, screen: Console, options: ConsoleOptions) -> RenderResult:
-        yield self.title
-        for segments in screen.render_lines(Group(*self.body), options.update_width(options.max_width - 2), pad=False):
-            line = Text.assemble("  ", *((segment.text, segment.style or "") for segment in segments))
-            line.rstrip()
-            yield line
-        yield Text()
 
 
 def result_view(result: Result) -> RenderableType:
@@ -120,9 +61,9 @@ def _checks(result: Result) -> Table:
 
 
 def _other_reasons(result: Result) -> list[Text]:
-    """The verdict's sentence explains the first open check, and these the rest."""
-    still_open = [check for check in result.checks if check.outcome == Outcome.INCONCLUSIVE and not check.error]
-    others = [check for check in still_open if f"{check.subject}: {check.reason}" not in result.reason]
+    """The verdict's sentence explains a crash or else the first open check, and these lines the other open checks."""
+    others = [check for check in result.checks if check.outcome == Outcome.INCONCLUSIVE]
+    others = [check for check in sorted(others, key=lambda check: not check.error)[1:] if not check.error]
     return [text(f"Also open: {check.claim}, {check.subject}: {check.reason}.") for check in others[:LISTED_REASONS]]
 
 

@@ -1,24 +1,26 @@
 """Writes a plan and its outcomes down as a Result."""
 
-from pydantic_core import to_jsonable_python
-
 from hypotest.core import record as schema
-from hypotest.core.circuit import Direction, Node
+from hypotest.core.attributes import recorded
+from hypotest.core.circuit import Node
+from hypotest.core.outcomes import Verdict
+from hypotest.core.record_files import json_data
 from hypotest.data.exploration import cluster_of
 from hypotest.data.rows import alternatives
 from hypotest.experiments.checks import options_of
+from hypotest.runner import reasons
 from hypotest.runner.plan.plan import Plan
-from hypotest.runner.verdict.scheduler import verdict_of
-from hypotest.runner.verdict.scope import few_prompts, no_check_tests, scope_of, untested
+from hypotest.runner.scope import few_prompts, no_check_tests, scope_of, untested
+from hypotest.runner.verdict.scheduler import Findings, verdict_of
 
 
-def result_of(
-    plan: Plan, gap: schema.GapRecord, checks: list[schema.CheckRecord], tested: int, family: int, device: str
-) -> schema.Result:
-    hypothesis, model = plan.hypothesis, plan.lab.model
-    left_out = untested(plan)
-    verdict, reason = verdict_of(gap, checks, no_check_tests(left_out))
-    limit = "" if verdict == schema.Verdict.INCONCLUSIVE else few_prompts(checks)
+def result_of(plan: Plan, findings: Findings, family: int, device: str) -> schema.Result:
+    hypothesis, model, gap, checks = plan.hypothesis, plan.lab.model, findings.gap, findings.checks
+    verdict, left_out = verdict_of(gap, checks), untested(plan)
+    reason = reasons.for_verdict(verdict, gap, checks)
+    if verdict == Verdict.SURVIVED and left_out:
+        reason += f" {no_check_tests(left_out)}"
+    limit = "" if verdict == Verdict.INCONCLUSIVE else few_prompts(checks)
     return schema.Result(
         name=plan.name,
         statement=hypothesis.statement,
@@ -29,10 +31,11 @@ def result_of(
         claims=hypothesis.claims,
         checks=checks,
         gap=gap,
-        nodes=[_node(node, model.architecture.layers) for node in hypothesis.circuit.nodes],
+        nodes=[_node(node, plan) for node in hypothesis.circuit.nodes],
         edges=[schema.EdgeRecord(**vars(edge)) for edge in hypothesis.circuit.edges],
-        graph=to_jsonable_python(dict(sorted(hypothesis.graph.graph.items())), fallback=lambda v: type(v).__name__),
+        graph=json_data(dict(sorted(hypothesis.graph.graph.items()))),
         untested=left_out,
+        methods=findings.methods,
         model=schema.ModelRecord(
             name=model.name,
             revision=model.revision,
@@ -41,7 +44,7 @@ def result_of(
             heads=model.architecture.heads,
             device=device,
         ),
-        task=_task(plan, tested),
+        task=_task(plan, findings.prompts),
         settings=schema.Settings(
             test="bootstrap",
             metric=plan.lab.metric.name,
@@ -56,27 +59,16 @@ def result_of(
     )
 
 
-def _node(node: Node, layers: int) -> schema.NodeRecord:
-    depths = [{"input": -1, "logits": layers}.get(site.kind, site.layer) for site in node.sites]
+def _node(node: Node, plan: Plan) -> schema.NodeRecord:
+    depths = [{"input": -1, "logits": plan.lab.architecture.layers}.get(site.kind, site.layer) for site in node.sites]
     return schema.NodeRecord(
         name=node.name,
         role=node.role,
         sites=list(map(str, node.sites)),
         layers=(min(depths), max(depths)),
         sign=node.sign,
-        redundant=node.redundant,
-        depends_on=None if node.depends_on is None else list(node.depends_on),
-        features=list(map(int, node.features() if callable(node.features) else node.features)),
-        clamp=node.clamp if node.features else None,
-        direction=_direction(node.direction) if node.direction else None,
+        **json_data(recorded(node, plan.hypothesis.node_attributes)),
     )
-
-
-def _direction(direction: Direction) -> schema.DirectionRecord:
-    if direction.given is not None:
-        return schema.DirectionRecord(vector=direction.given.tolist())
-    positive, negative = list(direction.positive), list(direction.negative)
-    return schema.DirectionRecord(method=direction.method, positive=positive, negative=negative)
 
 
 def _task(plan: Plan, tested: int) -> schema.TaskRecord:

@@ -101,11 +101,8 @@ class _Metrics(Registry):
     def __init__(self, metrics: dict[str, Metric]) -> None:
         self._metrics = metrics
 
-    def metrics(self) -> dict[str, Metric]:
-        return self._metrics
-
-    def families(self) -> dict[str, Any]:
-        return {}
+    def named(self, hook: str, kind: type, attribute: str = "name") -> dict[str, Any]:
+        return self._metrics if kind is Metric else {}
 
 
 class Worker:
@@ -119,19 +116,19 @@ class Worker:
     def ready(self) -> None:
         """Returns once the worker has started."""
 
-    def measure(self, parcels: tuple[Any, Any], unit: Unit) -> Values:
+    def measure(self, shipped: tuple[Any, Any], unit: Unit) -> Values:
         with located(f"on the Ray worker at {socket.gethostname()}"):
-            plan = self._plan(*parcels)
+            plan = self._plan(*shipped)
         return measure(plan, unit)
 
-    def _unpacked(self, parcel: Any) -> Any:
+    def _unpacked(self, reference: Any) -> Any:
         try:
-            return pickle.loads(self._fetch(parcel))
+            return pickle.loads(self._fetch(reference))
         except ImportError as error:
             raise InputError(f"{error}. Install the same packages on every machine.") from error
 
-    def _unpack_model(self, parcel: Any) -> ModelSource:
-        model, family, tokenizer, weights = self._unpacked(parcel)
+    def _unpack_model(self, reference: Any) -> ModelSource:
+        model, family, tokenizer, weights = self._unpacked(reference)
         source = ModelSource(model, {family.model_type: family}, tokenizer, self._device)
         if source.weights != weights:
             raise InputError(f"the weights of {source.name} differ from those where the run was started.")
@@ -139,8 +136,8 @@ class Worker:
             self._plan.cache_clear()  # they would keep the oldest model alive
         return source
 
-    def _unpack_plan(self, model: Any, parcel: Any) -> Plan:
-        plan, metric, memory, paths, identity = self._unpacked(parcel)
+    def _unpack_plan(self, model: Any, reference: Any) -> Plan:
+        plan, metric, memory, paths, identity = self._unpacked(reference)
         for what, value in _identity(plan, paths).items():
             if identity.get(what, value) != value:
                 raise InputError(f"{what} differs from that where the run was started.")

@@ -12,19 +12,22 @@ from rich.progress import Progress
 
 from hypotest.core.errors import InputError
 from hypotest.core.outputs import check_writable
-from hypotest.core.record import CheckRecord, GapRecord, Record, Result, Variation
+from hypotest.core.record import Record, Result, Variation
 from hypotest.core.record_files import home, new_record_path, record_of, save_record
 from hypotest.core.registry import Registry, registry_of
+from hypotest.core.terminal import progress_bars, text
 from hypotest.data.exploration import is_exploration
-from hypotest.data.history import note_read, note_tested, other_graphs
+from hypotest.data.graph_key import graph_key
+from hypotest.data.history import History
 from hypotest.experiments.hypothesis import Hypothesis
-from hypotest.report.terminal import progress_bars, text
+from hypotest.runner import reasons
 from hypotest.runner.evidence.evidence import Evidence, Executor, in_process
 from hypotest.runner.evidence.store import Store
+from hypotest.runner.plan.declarations import declared
 from hypotest.runner.plan.plan import Plan, make_plan
 from hypotest.runner.result import result_of
 from hypotest.runner.variations import variations
-from hypotest.runner.verdict.scheduler import Trial, verdict_of
+from hypotest.runner.verdict.scheduler import Findings, Scheduler, verdict_of
 from hypotest.runner.workers import Workers, ray_workers
 
 
@@ -63,6 +66,8 @@ class Session:
         self.missing: list[str] = []
         self.notes: list[str] = []  # on the store, which has no part in the record
         self._stores: list[Store] = []
+        self._history: History = History()
+        self._graph_keys: dict[Hypothesis, str] = {}
         self.path: Path = new_record_path()
 
     def plan(self, name: str, hypothesis: Hypothesis) -> Plan:
@@ -96,30 +101,40 @@ class Session:
         self.finish()
 
     def finish(self) -> None:
-        """The run is over, so what was stored only to resume it must never be used again."""
+        """Delete the measurements that were stored only so that this run could resume."""
         while self._stores:
             self._stores.pop().drop_provisional()
 
     def judge(self, plan: Plan, workers: Workers | None = None) -> Result:
         device = workers.device if workers else plan.lab.model.device
-        trial = partial(self._trial, executor=workers or self.executor, device=device)
-        result = result_of(plan, *trial(plan), self.family, device)
+        test = partial(self._test, executor=workers or self.executor, device=device)
+        result = result_of(plan, test(plan), self.family, device)
         if self.vary:
-            result.variations = [self._variation(plan.name, *change, trial) for change in variations(plan)]
+            result.variations = [self._variation(plan.name, *change, test) for change in variations(plan)]
         return result
 
     def keep(self, result: Result, hypothesis: Hypothesis, later: Mapping[str, Hypothesis]) -> None:
         """Add a result to the history and the record, which names the `later` hypotheses as missing until they come."""
-        prompts, graph = [prompt.clean for prompt in result.task.prompts], hypothesis.graph_key
-        before = other_graphs(prompts, result.name, graph, {(name, h.graph_key) for name, h in later.items()})
+        prompts, graph = [prompt.clean for prompt in result.task.prompts], self._graph_key(hypothesis)
+        coming = {(name, self._graph_key(other)) for name, other in later.items()}
+        before = self._history.other_graphs(prompts, result.name, graph, coming)
         result.task.other_graphs = len(before)
         self.results.append(result)
         if self.save:
-            note_tested(prompts, result.name, graph, before)
+            self._history.note_tested(prompts, result.name, graph, before)
         if self.save and any(check.suggestions for check in result.checks):
             rows = hypothesis.task.take(max(result.task.calibration_rows) + 1).select(result.task.calibration_rows)
-            note_read(row["clean"] for row in rows if is_exploration(row))
+            self._history.note_read([row["clean"] for row in rows if is_exploration(row)])
         self._save(missing=later)
+
+    def _graph_key(self, hypothesis: Hypothesis) -> str:
+        """Empty for a hypothesis that cannot be planned, which pytest reports when its turn comes."""
+        if hypothesis not in self._graph_keys:
+            try:
+                self._graph_keys[hypothesis] = graph_key(declared(hypothesis, self.registry).circuit)
+            except InputError:
+                self._graph_keys[hypothesis] = ""
+        return self._graph_keys[hypothesis]
 
     def _save(self, missing: Iterable[str]) -> None:
         self.missing = list(missing)
@@ -131,44 +146,35 @@ class Session:
         return record_of(self.results, self.missing)
 
     def _plan(self, name: str, hypothesis: Hypothesis) -> Plan:
-        return make_plan(name, hypothesis, self.registry, self.device if self.ray is None else "cpu", self.memory)
+        device = self.device if self.ray is None else "cpu"
+        return make_plan(name, hypothesis, self.registry, device, self.memory, self._history.read)
 
-    def _trial(self, plan: Plan, executor: Executor, device: str) -> tuple[GapRecord, list[CheckRecord], int]:
-        """The gap, the checks, and how many test prompts they took."""
+    def _test(self, plan: Plan, executor: Executor, device: str) -> Findings:
         store = Store(home() / "store", plan, self.fresh, device) if self.save else None
         for note in store.unstored if store else ():
             self._note(f"{plan.name}: {note}.", "yellow")
         evidence = Evidence(plan, store, executor, self.progress)
-        gap, checks = Trial(evidence, self.thorough).run()
+        findings = Scheduler(evidence, self.thorough).run()
         if store:
             self._stores.append(store)
         if store and store.reused:
             reused = f"{store.reused} of {evidence.units} batches of measurements"
             self._note(f"{plan.name}: {reused} came from the store.", "dim")
-        return gap, checks, evidence.prompts
+        return findings
 
     def _note(self, line: str, style: str) -> None:
         self.notes.append(line)
         self.progress.console.print(text(line, style), soft_wrap=True)
 
-    def _variation(self, name: str, kind: str, value: str, hypothesis: Hypothesis, trial: Callable) -> Variation:
+    def _variation(
+        self, name: str, kind: str, value: str, hypothesis: Hypothesis, test: Callable[[Plan], Findings]
+    ) -> Variation:
         name = f"{name} ({kind} {value})"
         try:
-            gap, checks, _ = trial(self._plan(name, hypothesis))
+            gap, checks, *_ = test(self._plan(name, hypothesis))
         except InputError as error:
             cause = str(error).removeprefix(f"{hypothesis.place}, {name}").lstrip(":, ")
             return Variation(kind=kind, value=value, verdict=None, reason=f"Not run: {cause}")
-        verdict, reason = verdict_of(gap, checks)
+        verdict = verdict_of(gap, checks)
+        reason = reasons.for_verdict(verdict, gap, checks)
         return Variation(kind=kind, value=value, verdict=verdict, reason=reason, checks=checks)
-
-
-def run(hypothesis: Hypothesis, name: str = "hypothesis", **options: Any) -> Result:
-    """Try to falsify one hypothesis.
-
-    Options: seed, model, device, memory, plugins, thorough, vary, fresh, ray and workers, as on the command line;
-    `prompts`, a fixed number of them to test on; `family`, the number of hypotheses that share alpha; and
-    `save=False`, to write nothing.
-    """
-    session = Session(**options)
-    session.run({name: hypothesis})
-    return session.results[0]

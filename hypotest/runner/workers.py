@@ -29,11 +29,13 @@ def ray_workers(address: str, device: str | None, most: int | None) -> Iterator[
         raise InputError(f"with --ray the device is cpu or cuda, and each worker gets its own GPU; not {device!r}.")
     with connected(address) as ray:
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-        with closing(Workers(ray, *staffing(nodes, device, most))) as workers:
+        with closing(Workers(ray, *worker_resources(nodes, device, most))) as workers:
             yield workers
 
 
-def staffing(nodes: list[dict[str, float]], device: str | None, most: int | None) -> tuple[str, int, dict[str, int]]:
+def worker_resources(
+    nodes: list[dict[str, float]], device: str | None, most: int | None
+) -> tuple[str, int, dict[str, int]]:
     """The device, the number of workers, and what each reserves: a GPU where there are any, or else some cores."""
     if device != "cpu" and (gpus := sum(int(node.get("GPU", 0)) for node in nodes)):
         return "cuda", min(gpus, most or gpus), {"num_gpus": 1}
@@ -60,7 +62,7 @@ class Workers:
         self._remote = ray.remote(**resources)(Worker)
         self._actors: list[_Actor] = []
         self._busy: set[_Actor] = set()
-        self._parcels: dict[object, tuple[Plan, Any]] = {}
+        self._shipped: dict[object, tuple[Plan, Any]] = {}
         self._threads, self._turn = ThreadPoolExecutor(count), threading.Lock()
         self._in_flight, self._closed = 0, False
 
@@ -86,14 +88,14 @@ class Workers:
     def __call__(self, plan: Plan, units: Sequence[Unit]) -> Iterator[tuple[Unit, Values]]:
         """A hypothesis takes only its share of the workers, since each that joins in repeats the batch's base runs."""
         self._actors = self._actors or [self._new_actor() for _ in range(self._count)]
-        waiting, deaths, parcels = deque(units), Counter[Unit](), self._parcels_of(plan)
+        waiting, deaths, shipped = deque(units), Counter[Unit](), self._ship(plan)
         running: dict[Any, tuple[_Actor, Unit]] = {}
         try:
             while waiting or running:
                 share = -(-self._count // self._in_flight)
                 while waiting and len(running) < share and (actor := self._take(plan, waiting[0])):
                     unit = waiting.popleft()
-                    running[actor.handle.measure.remote(parcels, unit)] = actor, unit
+                    running[actor.handle.measure.remote(shipped, unit)] = actor, unit
                 for call in self._ended(list(running)):
                     actor, unit = running.pop(call)
                     self._busy.remove(actor)
@@ -118,14 +120,14 @@ class Workers:
         handle = self._remote.remote(self.device, self._ray.get)
         return _Actor(handle, handle.ready.remote())
 
-    def _parcels_of(self, plan: Plan) -> tuple[Any, Any]:
-        """Keeping the plan keeps these ids from being reused."""
+    def _ship(self, plan: Plan) -> tuple[Any, Any]:
+        """Put the model and the plan in Ray's object store, once each. Holding the plan keeps its id from reuse."""
         model, tokenizer = plan.hypothesis.model, plan.hypothesis.tokenizer
         packers = {(model, id(tokenizer)): pack_model, id(plan): pack_plan}
         for key, pack in packers.items():
-            if key not in self._parcels:
-                self._parcels[key] = plan, self._ray.put(pack(plan))
-        return self._parcels[model, id(tokenizer)][1], self._parcels[id(plan)][1]
+            if key not in self._shipped:
+                self._shipped[key] = plan, self._ray.put(pack(plan))
+        return self._shipped[model, id(tokenizer)][1], self._shipped[id(plan)][1]
 
     def _take(self, plan: Plan, unit: Unit) -> _Actor | None:
         """An idle worker that has started: for choice, one that has just run the same batch of prompts."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hypotest.core.record import Outcome
+from hypotest.core.outcomes import Outcome
 from hypotest.stats.bootstrap import Design
 
 NULL_SHARE = 0.1

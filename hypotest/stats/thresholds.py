@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from hypotest.core.record import Outcome
+from hypotest.core.outcomes import Outcome
 from hypotest.stats.ratio import LEAST_IMAGINED, Ratio
 
 EARLY_LOOK, FIRST_LOOK = 32, 128

@@ -16,6 +16,7 @@ from hypotest.lab.lab import Lab
 from hypotest.models.family import families_of
 from hypotest.models.source import open_model
 from hypotest.runner.evidence.units import Unit, Values, measure
+from hypotest.runner.plan.declarations import declared
 from hypotest.runner.plan.fit import fitted
 from hypotest.runner.plan.plan import Plan, make_plan
 
@@ -47,9 +48,8 @@ class Bench:
     def drop_unplanned_claims(self) -> None:
         """A graph may suit only some of the experiment's claims. A crash here is reported when it plans for real."""
         with suppress(Exception):
-            planned = {
-                check.claim for check in self.experiment.checks(fitted(self.hypothesis, self.model.architecture))
-            }
+            seen = fitted(declared(self.hypothesis, self._registry), self.model.architecture)
+            planned = {check.claim for check in self.experiment.checks(seen)}
             claims = [claim for claim in self.hypothesis.claims if claim in planned]
             self.hypothesis = self.hypothesis.replace(claims=claims or self.hypothesis.claims)
 

@@ -1,4 +1,4 @@
-"""Ablation: are the nodes needed, are they enough, and does each pull its weight?"""
+"""Ablation: are the nodes necessary, sufficient (faithful) and minimal?"""
 
 from __future__ import annotations
 
@@ -11,11 +11,18 @@ import numpy as np
 
 import hypotest as ht
 from hypotest_plugins import suggestions
-from hypotest_plugins.controls import Perturbed, controls_of, perturbation, source_for
+from hypotest_plugins.controls import controls_of, for_each, source_for
 from hypotest_plugins.saturation import Score
+from hypotest_plugins.shapes import isolable
 from hypotest_plugins.vacuous import unless_vacuous
 
 SOURCES = {"resample": "corrupt", "mean": "mean", "zero": "zero"}
+
+
+def _redundant(value: Any, _: ht.Node) -> bool:
+    if not isinstance(value, bool):
+        raise ht.InputError(f"redundant is True or False, not {value!r}.")
+    return value
 
 
 @dataclass(frozen=True)
@@ -24,6 +31,8 @@ class Ablation(ht.Experiment):
 
     name = "ablation"
     claims = ("necessary", "sufficient", "minimal")
+    node_attributes = (ht.Attribute("redundant", _redundant, needs_check=False),)
+    rank = 2
 
     method: str = "resample"
     necessary: float = 0.3
@@ -34,6 +43,11 @@ class Ablation(ht.Experiment):
         if self.method not in SOURCES:
             raise ht.InputError(f"Ablation's method is 'resample', 'mean' or 'zero', not {self.method!r}.")
 
+    def default_claims(self, circuit: ht.Circuit) -> Sequence[str]:
+        if not circuit.parts:
+            return []
+        return ["necessary", "sufficient", "minimal"] if isolable(circuit) else ["necessary"]
+
     def variants(self) -> dict[str, ht.Experiment]:
         return {method: replace(self, method=method) for method in SOURCES if method != self.method}
 
@@ -41,7 +55,8 @@ class Ablation(ht.Experiment):
         circuit = hypothesis.circuit
         if not circuit.parts:
             return
-        ablate, merged = Ablator(SOURCES[self.method], circuit.mlps_given), circuit.merged()
+        recovery, merged = ht.Recovery(SOURCES[self.method], circuit.mlps_given), circuit.merged()
+        drop = partial(knocked_out, source=recovery.source)
         if {"sufficient", "minimal"} & set(hypothesis.claims):
             ht.Isolate(merged)  # refuses a graph that cannot be isolated
         method = f"Ablation: {self.method}."
@@ -51,41 +66,41 @@ class Ablation(ht.Experiment):
         yield check(
             "necessary",
             "all nodes",
-            ablate.knocked_out,
+            drop,
             merged,
             above=self.necessary,
             notes=vacuous,
-            mend=partial(suggestions.backups, ablate=ablate, sites=merged.sites()),
+            mend=partial(suggestions.backups, recovery=recovery, sites=merged.sites()),
             about=circuit.parts,
         )
-        score = Score(ablate.knocked_out, merged, "the drop when they are knocked out", vacuous)
+        score = Score(drop, merged, "the drop when they are knocked out", vacuous)
         yield whole("necessary", "all nodes", score, merged, notes=score.notes)
         yield whole(
             "sufficient",
             "all nodes",
-            ablate.recovered,
+            partial(recovered, recovery=recovery),
             merged,
             above=self.band[0],
             below=self.band[1],
-            gap=ablate.gap,
+            gap=recovery.gap,
             recovery=True,
             notes=unless_whole,
-            mend=partial(suggestions.missing, ablate=ablate, sites=merged.sites()),
+            mend=partial(suggestions.missing, recovery=recovery, sites=merged.sites()),
         )
         signs = {sites: node.sign for node in circuit.parts for sites in _members(node)}
         for node in circuit.parts:
-            grouped = f"The redundant group {node.name} is tested as one." if node.redundant else None
+            grouped = f"The redundant group {node.name} is tested as one." if node.attributes.get("redundant") else None
             for sites in _members(node):
                 yield check(
                     "minimal",
                     node.name if len(sites) == len(node.sites) else f"{sites[0]} in {node.name}",
-                    partial(ablate.worth, circuit=merged),
+                    partial(recovery.lost_without, sites=merged.sites()),
                     sites,
                     above=self.minimal if node.sign > 0 else None,
                     below=-self.minimal if node.sign < 0 else None,
-                    gap=ablate.gap,
+                    gap=recovery.gap,
                     notes=unless_whole,
-                    mend=partial(suggestions.padding, ablate=ablate, groups=signs, own=sites, least=self.minimal),
+                    mend=partial(suggestions.padding, recovery=recovery, groups=signs, own=sites, least=self.minimal),
                     about=[node],
                     covers=["sign"],
                     scope=grouped or method,
@@ -94,45 +109,20 @@ class Ablation(ht.Experiment):
 
 def _members(node: ht.Node) -> list[tuple[ht.Site, ...]]:
     """What `minimal` leaves out in turn: each site, or a redundant group as one."""
-    return [node.sites] if node.redundant else [(site,) for site in node.sites]
+    return [node.sites] if node.attributes.get("redundant") else [(site,) for site in node.sites]
 
 
-@dataclass(frozen=True)
-class Ablator:
-    """The measurements, under one source of ablated values."""
+def knocked_out(lab: ht.Lab, circuits: Sequence[ht.Circuit], strength: float = 1.0, *, source: str) -> np.ndarray:
+    return lab.run() - lab.run_many([ht.Patch(c.sites(), source_for(c, source), strength) for c in circuits])
 
-    source: str
-    keep_mlps: bool
 
-    def isolate(self, sites: Sequence[ht.Site]) -> ht.Isolate:
-        return ht.Isolate(sites, source=self.source, keep_mlps=self.keep_mlps)
-
-    def isolated(self, lab: ht.Lab, sites: Sequence[ht.Site]) -> np.ndarray:
-        return lab.remember((self, tuple(sites)), lambda: lab.run(self.isolate(sites)))
-
-    def gap(self, lab: ht.Lab) -> np.ndarray:
-        """An isolated circuit is measured from the empty circuit."""
-        return lab.run() - self.isolated(lab, ())
-
-    def knocked_out(self, lab: ht.Lab, circuits: Sequence[ht.Circuit], strength: float = 1.0) -> np.ndarray:
-        return lab.run() - lab.run_many([ht.Patch(c.sites(), source_for(c, self.source), strength) for c in circuits])
-
-    def recovered(self, lab: ht.Lab, circuits: Sequence[ht.Circuit]) -> np.ndarray:
-        runs: list[Any] = [
-            [self.isolate(()), perturbation(c, "clean")] if isinstance(c, Perturbed) else self.isolate(c.sites())
-            for c in circuits
-        ]
-        return lab.run_many(runs) - self.isolated(lab, ())
-
-    def recoveries(self, lab: ht.Lab, circuits: Sequence[Sequence[ht.Site]]) -> list[float]:
-        """As shares of the gap."""
-        runs = np.array([self.isolated(lab, sites) for sites in circuits])
-        return suggestions.shares(lab, runs - self.isolated(lab, ()), self.gap(lab))
-
-    def worth(self, lab: ht.Lab, groups: Sequence[Sequence[ht.Site]], circuit: ht.Circuit) -> np.ndarray:
-        """What the isolated circuit loses without each group of its sites."""
-        without = [self.isolate([site for site in circuit.sites() if site not in group]) for group in groups]
-        return self.isolated(lab, circuit.sites()) - lab.run_many(without)
+def recovered(lab: ht.Lab, circuits: Sequence[ht.Circuit], recovery: ht.Recovery) -> np.ndarray:
+    runs: list[Any] = for_each(
+        circuits,
+        intact=lambda graphs: [recovery.isolate(graph.sites()) for graph in graphs],
+        perturbed=lambda patch: [recovery.isolate(()), patch],
+    )
+    return recovery.effects(lab, runs)
 
 
 @ht.hookimpl

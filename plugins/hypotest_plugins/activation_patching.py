@@ -24,9 +24,13 @@ class ActivationPatching(ht.Experiment):
 
     name = "activation_patching"
     claims = ("contributes", "irrelevant")
+    rank = 1
 
     contributes: float = 0.1
     irrelevant: float = 0.05
+
+    def default_claims(self, circuit: ht.Circuit) -> list[str]:
+        return ["contributes"] if circuit.parts else []
 
     def checks(self, hypothesis: ht.Hypothesis) -> Iterator[ht.Check]:
         circuit = hypothesis.circuit
@@ -74,7 +78,7 @@ class ActivationPatching(ht.Experiment):
             )
 
     def _carriers(self, lab: ht.Lab, group: ht.Node, mlps: bool) -> list[str]:
-        """The sign that the group really has; or else a claim that fits it, and others that carry such an effect."""
+        """Suggest the opposite sign; or else the claim `necessary`, and other components that carry the effect."""
         (own,) = shares(lab, denoised(lab, [group.sites]))
         if group.sign * own < -self.contributes:
             return [f"Denoising the {group.name} recovers {own:+.2f} of the gap, which calls for {sign_of(own)}."]

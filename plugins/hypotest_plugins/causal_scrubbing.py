@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 import hypotest as ht
-from hypotest_plugins.controls import Perturbed, controls_of, perturbation
+from hypotest_plugins.controls import controls_of, for_each
 from hypotest_plugins.donors import Donors, Draws
+from hypotest_plugins.shapes import WHOLE, isolable, roles_of
 from hypotest_plugins.vacuous import unless_unrivalled, whole_wiring
 
 if TYPE_CHECKING:
@@ -30,11 +31,18 @@ class CausalScrubbing(ht.Experiment):
 
     name = "causal_scrubbing"
     claims = ("scrubbed",)
+    node_attributes = (ht.Attribute("depends_on", lambda value, _: ht.Attribute.listed(value)),)
+    rank = 4
 
     band: tuple[float, float] = (0.7, 1.3)
 
+    def default_claims(self, circuit: ht.Circuit) -> list[str]:
+        whole = not circuit.with_role("direction") and all(roles_of(circuit, edge) <= WHOLE for edge in circuit.edges)
+        return ["scrubbed"] if circuit.complete and isolable(circuit) and whole else []
+
     def checks(self, hypothesis: ht.Hypothesis) -> Iterator[ht.Check]:
         circuit = hypothesis.circuit
+        _check_columns(circuit, hypothesis.task)
         if "scrubbed" not in hypothesis.claims:
             return
         _check_graph(circuit)
@@ -65,6 +73,12 @@ def _paths(circuit: ht.Circuit) -> Counter[str]:
     return paths
 
 
+def _check_columns(circuit: ht.Circuit, task: ht.Task) -> None:
+    for node in circuit.nodes:
+        for column in node.attributes.get("depends_on", ()):
+            ht.Attribute.choose(node, "column in depends_on", column, task.variables)
+
+
 def _check_graph(circuit: ht.Circuit) -> None:
     if not circuit.complete or len(circuit.with_role("logits")) != 1:
         raise ht.InputError("the claim 'scrubbed' needs a path of edges from input to one logits node.")
@@ -74,8 +88,10 @@ def _check_graph(circuit: ht.Circuit) -> None:
             "components into groups, or claim 'edges_sufficient' in place of 'scrubbed'."
         )
     for edge in circuit.edges:
-        if {circuit[edge.sender].role, circuit[edge.receiver].role} & {"direction", "features"}:
-            raise ht.InputError(f"edge {edge}: causal scrubbing cannot follow a direction or an SAE feature.")
+        if not roles_of(circuit, edge) <= WHOLE:
+            raise ht.InputError(
+                f"edge {edge}: causal scrubbing cannot follow a direction or an SAE feature, only whole components."
+            )
     for one, other in combinations(circuit.edges, 2):
         if one.receiver == other.receiver and set(one.into) & set(other.into):
             for a, b in ((a, b) for a in circuit[one.sender].sites for b in circuit[other.sender].sites):
@@ -85,7 +101,7 @@ def _check_graph(circuit: ht.Circuit) -> None:
 
 @dataclass(frozen=True)
 class Scrubber:
-    """The measurements. Each scores a final stream from elsewhere against the lab's own prompts' answers."""
+    """The measurements. Each patches in a resampled final residual stream, and scores the prompt's own answer."""
 
     circuit: ht.Circuit
 
@@ -101,19 +117,18 @@ class Scrubber:
 
     def recovered(self, lab: ht.Lab, circuits: Sequence[ht.Circuit]) -> np.ndarray:
         draws = self.donors(lab).draws
-        scrubbed = iter(_scrubbed(lab, [c for c in circuits if not isinstance(c, Perturbed)], draws))
-        streams = [
-            lab.read(_final(lab), rows=draws.random, edits=perturbation(circuit, "corrupt"))
-            if isinstance(circuit, Perturbed)
-            else next(iter(next(scrubbed).values()))
-            for circuit in circuits
-        ]
+        streams = for_each(
+            circuits,
+            intact=lambda graphs: [next(iter(values.values())) for values in _scrubbed(lab, graphs, draws)],
+            perturbed=lambda patch: lab.read(_final(lab), rows=draws.random, edits=patch),
+            like="corrupt",
+        )
         return lab.run_many([ht.Patch(_final(lab), stream) for stream in streams]) - self.permuted(lab)
 
     def notes(self, lab: ht.Lab) -> ht.Notes:
         donors, withhold = self.donors(lab), unless_unrivalled(self.circuit, lab.architecture)
         kind, share = max(donors.lacking.items(), key=lambda item: item[1])
-        if all(node.depends_on is None for node in self.circuit.nodes):
+        if all("depends_on" not in node.attributes for node in self.circuit.nodes):
             withhold = whole_wiring(self.circuit, lab.architecture) or withhold
         if share > MOST_LACKING:
             withhold = f"{share:.0%} of the {kind} found no other prompt to take; add rows that agree with each other"

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import hypotest as ht
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,21 @@ def source_for(circuit: ht.Circuit, source: str) -> Any:
     return ht.RandomChange(source, circuit.seed) if isinstance(circuit, Perturbed) else source
 
 
-def perturbation(circuit: Perturbed, like: str) -> ht.Patch:
-    """What stands in for keeping the graph intact: its nodes move at random, as far as `like` would move them."""
+def for_each(
+    circuits: Sequence[ht.Circuit],
+    intact: Callable[[list[ht.Circuit]], Iterable[T]],
+    perturbed: Callable[[ht.Patch], T],
+    like: str = "clean",
+) -> list[T]:
+    """One value for each circuit, in an experiment that keeps the circuit and ablates the rest.
+
+    `intact` gives those of all ordinary circuits at once. A random-change control keeps nothing: `perturbed` gets the
+    patch that moves its nodes in a random direction, as far as a patch from `like` would move them.
+    """
+    kept = iter(intact([circuit for circuit in circuits if not isinstance(circuit, Perturbed)]))
+    return [perturbed(_random_patch(c, like)) if isinstance(c, Perturbed) else next(kept) for c in circuits]
+
+
+def _random_patch(circuit: Perturbed, like: str) -> ht.Patch:
     sites = circuit.sites() or [site for node in circuit.with_role("input") for site in node.sites]
     return ht.Patch(sites, source_for(circuit, like))

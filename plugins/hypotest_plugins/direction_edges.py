@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 import hypotest as ht
-from hypotest_plugins.directions import Directions
+from hypotest_plugins.directions import Directions, methods_of
+from hypotest_plugins.shapes import WHOLE, roles_of
 
 
 def has_direction(circuit: ht.Circuit, edge: ht.Edge) -> bool:
-    return any(circuit[name].direction for name in (edge.sender, edge.receiver))
+    return "direction" in (roles := roles_of(circuit, edge)) and roles <= WHOLE | {"direction"}
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class DirectionEdge:
     @property
     def ends(self) -> list[Directions | None]:
         nodes = (self.circuit[name] for name in (self.edge.sender, self.edge.receiver))
-        return [Directions(node.sites[0], node.direction) if node.direction else None for node in nodes]
+        return [Directions.of(node) if node.role == "direction" else None for node in nodes]
 
     @property
     def first(self) -> Directions:
@@ -40,7 +41,10 @@ class DirectionEdge:
     def notes(self, lab: ht.Lab) -> ht.Notes:
         ends = [end.notes(lab) for end in self.ends if end]
         withhold = next((notes.withhold for notes in ends if notes.withhold), None)
-        return ht.Notes(withhold=withhold, cannot_fail=next((n.cannot_fail for n in ends if n.cannot_fail), None))
+        cannot_fail = next((notes.cannot_fail for notes in ends if notes.cannot_fail), None)
+        nodes = (self.circuit[name] for name in (self.edge.sender, self.edge.receiver))
+        methods = [methods_of(lab, node) for node in nodes if node.role == "direction"]
+        return ht.Notes(withhold=withhold, cannot_fail=cannot_fail, methods=methods)
 
     def effects(self, lab: ht.Lab, vectors: Sequence[np.ndarray | None]) -> np.ndarray:
         sender, receiver = self.ends
@@ -55,7 +59,7 @@ class DirectionEdge:
     def _arriving(self, lab: ht.Lab, source: Any, along: np.ndarray, on: str) -> ht.PatchPath | ht.Add:
         sender, receiver = self.circuit[self.edge.sender], self.circuit[self.edge.receiver]
         path = ht.PatchPath(sender.sites, receiver.sites, self.edge.into, self.circuit.mlps_given, source)
-        if receiver.direction is None:
+        if receiver.role != "direction":
             return path
         change = lab.read(site := receiver.sites[0], on, edits=path) - lab.read(site, on)
         unit = change.new_tensor(along / (np.linalg.norm(along) or 1))

@@ -24,6 +24,10 @@ class Directions:
     site: ht.Site
     direction: ht.Direction
 
+    @classmethod
+    def of(cls, node: ht.Node) -> Directions:
+        return cls(node.sites[0], node.attributes["direction"])
+
     @property
     def on_texts(self) -> ht.Site:
         """Plain texts have none of the task's positions."""
@@ -121,6 +125,20 @@ class Directions:
     def _random(self, lab: ht.Lab, rng: np.random.Generator) -> np.ndarray:
         vector = rng.standard_normal(lab.architecture.width)
         return vector * np.linalg.norm(self.own(lab)) / np.linalg.norm(vector)
+
+
+def methods_of(lab: ht.Lab, node: ht.Node) -> str:
+    """The sentence that says how the node's direction was made."""
+    directions = Directions.of(node)
+    if (direction := directions.direction).vector is not None:
+        return f"The direction “{node.name}” was given as a vector."
+    if direction.positive:
+        examples = f"{len(direction.positive)} positive and {len(direction.negative)} negative texts"
+    else:
+        oriented = bool((directions.orientation(lab).signs < 0).any())
+        examples = "the calibration rows' clean and corrupt prompts" + ", oriented by their answers" * oriented
+    how = "the difference of means" if direction.method == "means" else "a linear probe's weights"
+    return f"The direction “{node.name}” was {how}, fitted on {examples}."
 
 
 def _swapped(kept: Sequence[bool] | np.ndarray) -> np.ndarray:

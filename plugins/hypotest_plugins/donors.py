@@ -45,7 +45,7 @@ class Donors:
         parents = {}
         for edge in (edge for edge in self._circuit.edges if edge.receiver == node.name):
             sender, longer = self._circuit[edge.sender], f"{edge} {edge.into}; {path}"
-            columns, kind = sender.depends_on, f"donors of {edge.sender}"
+            columns, kind = sender.attributes.get("depends_on"), f"donors of {edge.sender}"
             parents[edge] = self._tree(
                 sender, rows if columns is None else self._draw(rows, columns, kind, longer), longer
             )

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 import hypotest as ht
-from hypotest_plugins.controls import Perturbed, controls_of, perturbation, source_for
-from hypotest_plugins.direction_edges import has_direction
+from hypotest_plugins.controls import controls_of, for_each, source_for
+from hypotest_plugins.shapes import WHOLE, roles_of
 from hypotest_plugins.suggestions import shares, sign_of
-from hypotest_plugins.vacuous import CUTS_EVERY_PATH, unless_unrivalled, whole_wiring
+from hypotest_plugins.vacuous import unless_only_path, unless_unrivalled, whole_wiring
 
 
 @dataclass(frozen=True)
@@ -23,23 +23,29 @@ class PathPatching(ht.Experiment):
 
     name = "path_patching"
     claims = ("wired", "edges_sufficient")
+    rank = 3
 
     wired: float = 0.05
     band: tuple[float, float] = (0.7, 1.3)
+
+    def default_claims(self, circuit: ht.Circuit) -> list[str]:
+        """Steering tests a direction's edges, and `checks` refuses a feature's. Other roles are left to their plugins."""
+        known = WHOLE | {"direction", "features"}
+        return ["wired"] if any(roles_of(circuit, edge) <= known for edge in circuit.edges) else []
 
     def checks(self, hypothesis: ht.Hypothesis) -> Iterator[ht.Check]:
         circuit = hypothesis.circuit
         if set(self.claims).isdisjoint(hypothesis.claims):
             return
         for edge in circuit.edges:
-            if "features" in (circuit[edge.sender].role, circuit[edge.receiver].role):
+            if "features" in (roles := roles_of(circuit, edge)):
                 raise ht.InputError(
                     f"edge {edge}: path patching cannot follow an SAE feature. Remove the edge, or pass "
                     "claims=['contributes'], and the verdict will name it as untested."
                 )
-            if has_direction(circuit, edge) and "edges_sufficient" in hypothesis.claims:
-                raise ht.InputError(f"edge {edge}: the claim 'edges_sufficient' cannot follow a direction.")
-        circuit = replace(circuit, edges=tuple(edge for edge in circuit.edges if not has_direction(circuit, edge)))
+            if (others := roles - WHOLE) and "edges_sufficient" in hypothesis.claims:
+                raise ht.InputError(f"edge {edge}: the claim 'edges_sufficient' cannot follow a {min(others)}.")
+        circuit = replace(circuit, edges=tuple(edge for edge in circuit.edges if roles_of(circuit, edge) <= WHOLE))
         if not circuit.edges:
             return
         controls = controls_of(circuit, hypothesis.architecture)
@@ -84,7 +90,7 @@ class PathPatching(ht.Experiment):
                 circuit,
                 above=self.wired if edge.sign > 0 else None,
                 below=-self.wired if edge.sign < 0 else None,
-                notes=partial(_unless_only_path, sites=circuit[edge.sender].sites) if direct else None,
+                notes=unless_only_path(circuit[edge.sender].sites) if direct else None,
                 mend=partial(self._rewired, circuit=circuit, edge=edge),
                 about=[edge],
                 covers=["sign"],
@@ -108,12 +114,8 @@ class PathPatching(ht.Experiment):
         ]
 
 
-def _unless_only_path(lab: ht.Lab, sites: Sequence[ht.Site]) -> ht.Notes:
-    return ht.Notes(withhold=CUTS_EVERY_PATH if lab.cuts_every_path(sites) else None)
-
-
 def edge_effect(lab: ht.Lab, circuits: Sequence[ht.Circuit], edge: ht.Edge) -> np.ndarray:
-    """The graph's own edges serve two checks each, so their effects are remembered."""
+    """The drop when this edge of each circuit is noised. Two checks need it, so it is remembered."""
 
     def path(circuit: ht.Circuit) -> ht.PatchPath:
         senders, receivers = circuit[edge.sender].sites, circuit[edge.receiver].sites
@@ -140,13 +142,16 @@ def weakest_edge(lab: ht.Lab, circuits: Sequence[ht.Circuit], dead: float) -> np
 
 
 def recovered(lab: ht.Lab, circuits: Sequence[ht.Circuit]) -> np.ndarray:
-    runs = [_perturbed(lab, c) if isinstance(c, Perturbed) else [ht.Isolate(c, level="edges")] for c in circuits]
+    runs = for_each(
+        circuits,
+        intact=lambda graphs: [[ht.Isolate(graph, level="edges")] for graph in graphs],
+        perturbed=partial(_perturbed, lab),
+    )
     return lab.run_many(runs) - lab.run(on="corrupt")
 
 
-def _perturbed(lab: ht.Lab, circuit: Perturbed) -> list[Any]:
+def _perturbed(lab: ht.Lab, patch: ht.Patch) -> list[Any]:
     """Every edge is corrupt, and the graph's nodes are moved at random."""
-    patch = perturbation(circuit, "clean")
     values = dict(zip(patch.sites, lab.read(patch.sites, on="corrupt", edits=patch), strict=True))
     return [ht.Patch("input", "corrupt"), ht.Patch(patch.sites, values)]
 

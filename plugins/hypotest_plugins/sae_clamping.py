@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 import hypotest as ht
+from hypotest_plugins import feature_nodes
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,8 @@ class SAEClamping(ht.Experiment):
 
     name = "sae_clamping"
     claims = ("contributes",)
+    node_attributes = feature_nodes.ATTRIBUTES
+    rank = 1
 
     contributes: float = 0.1
     explained_variance: float = 0.7
@@ -37,20 +40,23 @@ class SAEClamping(ht.Experiment):
         if not isinstance(self.insist, bool):
             raise ht.InputError(f"SAEClamping's insist is True or False, not {self.insist!r}.")
 
+    def default_claims(self, circuit: ht.Circuit) -> list[str]:
+        return ["contributes"] if circuit.with_role("features") else []
+
     def checks(self, hypothesis: ht.Hypothesis) -> Iterator[ht.Check]:
         for node in hypothesis.circuit.with_role("features"):
+            clamper = Clamper(self, node)
             try:
-                ht.sae.validate(node.sae, node.sites[0], hypothesis.architecture, node.features)
+                ht.sae.validate(clamper.sae, node.sites[0], hypothesis.architecture, node.attributes["features"])
                 if not self.insist:
-                    ht.sae.check_use(node.sae, node.sites[0], hypothesis)
+                    ht.sae.check_use(clamper.sae, node.sites[0], hypothesis)
             except ht.InputError as error:
                 raise ht.InputError(f"node {node.name!r}: {error}") from error
-            clamper = Clamper(self, node)
             shared: dict[str, Any] = {
                 "about": [node],
                 "covers": ["sign"],
-                "inputs": ht.sae.Contents(node.sae, node.sites[0], clamper.features),
-                "scope": f"The node {node.name!r} is clamped to {node.clamp:g} at {node.sites[0]} on the clean "
+                "inputs": ht.sae.Contents(clamper.sae, node.sites[0], clamper.features),
+                "scope": f"The node {node.name!r} is clamped to {clamper.clamp:g} at {node.sites[0]} on the clean "
                 "prompts, keeping the SAE's error.",
             }
             above, below = (self.contributes, None) if node.sign > 0 else (None, -self.contributes)
@@ -74,15 +80,22 @@ class Clamper:
     options: SAEClamping
     node: ht.Node
 
+    @property
+    def sae(self) -> Any:
+        return self.node.attributes["sae"]
+
+    @property
+    def clamp(self) -> float:
+        return self.node.attributes.get("clamp", 0.0)
+
     def features(self) -> Any:
-        features: Any = self.node.features
-        return features() if callable(features) else features
+        return feature_nodes.chosen(self.node.attributes["features"])
 
     def matching(self, lab: ht.Lab) -> ht.sae.Matching:
         def make() -> ht.sae.Matching:
             centre, insist = self.options.centre, self.options.insist
-            sae = ht.sae.attach(lab.calibration, self.node.sae, self.node.sites[0], centre, insist=insist)
-            return ht.sae.Matching(sae, self.features(), self.node.clamp)
+            sae = ht.sae.attach(lab.calibration, self.sae, self.node.sites[0], centre, insist=insist)
+            return ht.sae.Matching(sae, self.features(), self.clamp)
 
         return lab.calibration.remember(self, make)
 
@@ -108,7 +121,7 @@ class Clamper:
         facts: dict[str, Any] = {
             "SAE": sae.name,
             "features": ", ".join(map(str, matching.features)),
-            "clamp": f"{'up' if matching.raises(matching.features) else 'down'} to {self.node.clamp:g}",
+            "clamp": f"{'up' if matching.raises(matching.features) else 'down'} to {self.clamp:g}",
             "centred": sae.centred,
             **variances,
             "L0": fidelity.l0,
@@ -122,10 +135,10 @@ class Clamper:
     def _doubt(self, matching: ht.sae.Matching, explained: float) -> str | None:
         if not explained >= (least := self.options.explained_variance):
             return f"the SAE explains {explained:.2f} of the variance on these prompts, which is under {least:g}"
-        if self.node.clamp == 0 and matching.share_of_prompts < self.options.firing:
+        if self.clamp == 0 and matching.share_of_prompts < self.options.firing:
             return f"the features fire on {matching.share_of_prompts:.0%} of the prompts, too rarely to test by zeroing"
         if len({matching.raises((feature,)) for feature in matching.features}) > 1:
-            return f"a clamp to {self.node.clamp:g} turns some of the features up and others down, so it has no sign"
+            return f"a clamp to {self.clamp:g} turns some of the features up and others down, so it has no sign"
         return None
 
     def control_notes(self, lab: ht.Lab) -> ht.Notes:

@@ -11,6 +11,7 @@ import hypotest as ht
 
 QUARTER, ROWS = 0.25, 16
 RESPONSIVE = 0.5  # of the quarter-strength effect that a linear response would give
+METHODS = "At quarter strength, each patched value goes only a quarter of the way to its replacement."
 
 
 @dataclass(frozen=True)
@@ -39,5 +40,5 @@ class Score:
 
     def notes(self, lab: ht.Lab) -> ht.Notes:
         full = "at full strength, as the nodes barely respond to a quarter"
-        how = "at quarter strength" if self.strength(lab) == QUARTER else full
-        return replace(self.other_notes(lab), facts={"score": f"{self.name}, {how}"})
+        how, methods = ("at quarter strength", [METHODS]) if self.strength(lab) == QUARTER else (full, [])
+        return replace(self.other_notes(lab), facts={"score": f"{self.name}, {how}"}, methods=methods)

@@ -6,12 +6,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
 import hypotest as ht
 from hypotest_plugins.direction_edges import DirectionEdge, has_direction
-from hypotest_plugins.directions import Directions
+from hypotest_plugins.directions import Directions, methods_of
 
 DOSES = (-1.0, -0.5, 0.0, 0.5, 1.0)
 DRAWN_CONTROLS = 4  # of each kind, behind the dose-response curve
@@ -27,6 +28,30 @@ UNRELATED = (
 )
 
 
+def _read(direction: Any, node: ht.Node) -> ht.Direction:
+    if not isinstance(direction, ht.Direction):
+        raise ht.InputError("direction must be an ht.Direction, such as ht.Direction() or ht.Direction(vector=v).")
+    if len(node.sites) != 1 or node.sites[0].kind != "resid" or "sae" in node.attributes:
+        raise ht.InputError("a direction goes on a node of one resid site, such as resid10@END, without an SAE.")
+    return direction
+
+
+def _recorded(direction: ht.Direction) -> dict[str, Any]:
+    if direction.given is not None:
+        return {"method": None, "positive": [], "negative": [], "vector": direction.given.tolist()}
+    return {"method": direction.method, "positive": direction.positive, "negative": direction.negative, "vector": None}
+
+
+DIRECTION = ht.Attribute(
+    "direction",
+    _read,
+    role="direction",
+    needs_check=False,
+    record=_recorded,
+    held_out=lambda direction: [*direction.positive, *direction.negative],
+)
+
+
 @dataclass(frozen=True)
 class Steering(ht.Experiment):
     """Half the spread from dose -1 to 1 must be over `contributes` of the gap, and no step may fall by over `dip`.
@@ -37,6 +62,8 @@ class Steering(ht.Experiment):
 
     name = "steering"
     claims = ("contributes", "wired")
+    node_attributes = (DIRECTION,)
+    rank = 1
 
     contributes: float = 0.2
     dip: float = 0.02
@@ -48,16 +75,18 @@ class Steering(ht.Experiment):
         if self.on not in ("clean", "corrupt"):
             raise ht.InputError(f"Steering's on is 'clean' or 'corrupt', not {self.on!r}.")
 
+    def default_claims(self, circuit: ht.Circuit) -> list[str]:
+        return ["contributes"] if circuit.with_role("direction") else []
+
     def variants(self) -> dict[str, ht.Experiment]:
         other = "clean" if self.on == "corrupt" else "corrupt"
         return {f"on {other}": replace(self, on=other)}
 
     def checks(self, hypothesis: ht.Hypothesis) -> Iterator[ht.Check]:
         for node in hypothesis.circuit.with_role("direction"):
-            assert node.direction is not None
-            doser = Doser(Directions(node.sites[0], node.direction), node.sign, self.on)
-            given, width = node.direction.vector is not None, hypothesis.architecture.width
-            if given and (shape := tuple(np.shape(node.direction.vector))) != (width,):
+            doser, vector = Doser(Directions.of(node), node.sign, self.on), node.attributes["direction"].vector
+            given, width = vector is not None, hypothesis.architecture.width
+            if given and (shape := tuple(np.shape(vector))) != (width,):
                 raise ht.InputError(f"node {node.name!r}: its vector must have the shape [{width}], not {list(shape)}.")
             scope = f"The vector of {node.name} is given, so only the random-direction control applies."
             yield ht.Check(
@@ -66,7 +95,7 @@ class Steering(ht.Experiment):
                 doser.half_spread,
                 above=self.contributes,
                 controls=doser.directions.controls(),
-                notes=partial(doser.notes, unrelated=self.off_target or UNRELATED),
+                notes=partial(doser.notes, node=node, unrelated=self.off_target or UNRELATED),
                 about=[node],
                 covers=["sign"],
                 scope=scope if given else None,
@@ -113,7 +142,7 @@ class Doser:
     def half_spread(self, lab: ht.Lab, vectors: Sequence[np.ndarray | None]) -> np.ndarray:
         return self.rise(lab, vectors, DOSES[0], DOSES[-1]) / 2
 
-    def notes(self, lab: ht.Lab, unrelated: Sequence[str]) -> ht.Notes:
+    def notes(self, lab: ht.Lab, node: ht.Node, unrelated: Sequence[str]) -> ht.Notes:
         directions, vector = self.directions, self.directions.own(lab)
         added = [ht.Add(directions.on_texts, dose * vector) for dose in (DOSES[0], DOSES[-1])]
         facts: dict[str, float | str] = {
@@ -124,7 +153,7 @@ class Doser:
         }
         if reversed_rows := int((directions.orientation(lab).signs[lab.rows] < 0).sum()):
             facts["rows oriented the other way"] = f"{reversed_rows} of {len(lab)}"
-        return replace(directions.notes(lab), facts=facts, curve=self._curve(lab))
+        return replace(directions.notes(lab), facts=facts, curve=self._curve(lab), methods=methods_of(lab, node))
 
     def direct_share(self, lab: ht.Lab) -> float:
         """How much of the effect remains when no later head or MLP may respond."""

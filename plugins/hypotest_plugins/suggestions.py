@@ -1,25 +1,22 @@
-"""What would mend a failed check. One gradient pass picks candidates, and every number given is from an exact run."""
+"""Suggestions after a failed check. One gradient pass picks candidates, and every number given is from an exact run."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 import hypotest as ht
-
-if TYPE_CHECKING:
-    from hypotest_plugins.ablation import Ablator
 
 CANDIDATES = 6  # how many are verified
 WORTH_SAYING = 0.02  # as a share of the gap
 CLEAR = 0.1  # the least effect that bisection follows
 
 
-def shares(lab: ht.Lab, effects: np.ndarray, gaps: np.ndarray | None = None) -> list[float]:
+def shares(lab: ht.Lab, effects: np.ndarray) -> list[float]:
     """Each run's mean effect, as a share of the gap."""
-    return (effects.mean(axis=1) / (lab.gaps() if gaps is None else gaps).mean()).tolist()
+    return (effects.mean(axis=1) / lab.gaps().mean()).tolist()
 
 
 def listed(effects: Mapping[ht.Site, float]) -> str:
@@ -56,24 +53,24 @@ def bisected(pool: Sequence[ht.Site], score: Callable[[Sequence[ht.Site]], float
     return list(pool)
 
 
-def missing(lab: ht.Lab, ablate: Ablator, sites: Sequence[ht.Site]) -> list[str]:
+def missing(lab: ht.Lab, recovery: ht.Recovery, sites: Sequence[ht.Site]) -> list[str]:
     """For `sufficient`: the components that bring recovery closest to 1, from below or from above."""
-    (now,) = ablate.recoveries(lab, [sites])
+    now = recovery.of(lab, sites)
     side = 1 if now < 1 else -1
-    pool = outsiders(lab, sites, not ablate.keep_mlps)
-    candidates = list(largest(estimates(lab, pool, on="clean", edits=ablate.isolate(sites)), side)) or bisected(
-        pool, lambda half: side * (ablate.recoveries(lab, [[*sites, *half]])[0] - now)
+    pool = outsiders(lab, sites, not recovery.keep_mlps)
+    candidates = list(largest(estimates(lab, pool, on="clean", edits=recovery.isolate(sites)), side)) or bisected(
+        pool, lambda half: side * (recovery.of(lab, [*sites, *half]) - now)
     )
     if not candidates:
         return []
-    *each, together = ablate.recoveries(lab, [*([*sites, site] for site in candidates), [*sites, *candidates]])
-    gains = {site: recovery - now for site, recovery in zip(candidates, each, strict=True)}
+    gains = {site: recovery.of(lab, [*sites, site]) - now for site in candidates}
+    together = recovery.of(lab, [*sites, *candidates])
     chosen: dict[ht.Site, float] = {}
     for site, gain in largest(gains, side).items():
         expected = now + sum(chosen.values())
         if abs(expected + gain - 1) < abs(expected - 1):
             chosen[site] = gain
-    (reached,) = ablate.recoveries(lab, [[*sites, *chosen]])
+    reached = recovery.of(lab, [*sites, *chosen])
     if abs(together - 1) < abs(reached - 1) - WORTH_SAYING * (len(gains) - len(chosen)):
         chosen, reached = gains, together  # some work only with the others
     if abs(reached - 1) > abs(now - 1) - WORTH_SAYING:
@@ -83,13 +80,17 @@ def missing(lab: ht.Lab, ablate: Ablator, sites: Sequence[ht.Site]) -> list[str]
 
 
 def padding(
-    lab: ht.Lab, ablate: Ablator, groups: Mapping[tuple[ht.Site, ...], int], own: tuple[ht.Site, ...], least: float
+    lab: ht.Lab,
+    recovery: ht.Recovery,
+    groups: Mapping[tuple[ht.Site, ...], int],
+    own: tuple[ht.Site, ...],
+    least: float,
 ) -> list[str]:
     """For `minimal`: the sign that one of the signed groups really has, or all those that are worth too little."""
     sites = list(dict.fromkeys(site for group in groups for site in group))
 
     def without(*dropped: tuple[ht.Site, ...]) -> float:
-        return ablate.recoveries(lab, [[site for site in sites if not any(site in group for group in dropped)]])[0]
+        return recovery.of(lab, [site for site in sites if not any(site in group for group in dropped)])
 
     now = without()
     if groups[own] * (worth := now - without(own)) < -least:
@@ -106,9 +107,9 @@ def padding(
     ]
 
 
-def backups(lab: ht.Lab, ablate: Ablator, sites: Sequence[ht.Site]) -> list[str]:
-    """For `necessary`: the components that change so as to make up for the knock-out, or that do the same job."""
-    knocked, pool = ht.Patch(sites, source=ablate.source), outsiders(lab, sites, not ablate.keep_mlps)
+def backups(lab: ht.Lab, recovery: ht.Recovery, sites: Sequence[ht.Site]) -> list[str]:
+    """For `necessary`: backups, which compensate for the knock-out (self-repair), or which do the same job."""
+    knocked, pool = ht.Patch(sites, source=recovery.source), outsiders(lab, sites, not recovery.keep_mlps)
 
     def drops(groups: Sequence[Sequence[ht.Site]], source: str, *edits: ht.Patch) -> np.ndarray:
         runs = [[*edits, ht.Patch(group, source=source)] for group in groups]
@@ -119,20 +120,22 @@ def backups(lab: ht.Lab, ablate: Ablator, sites: Sequence[ht.Site]) -> list[str]
         return largest(dict(zip(among, gains, strict=True)), 1)
 
     def overlap(group: Sequence[ht.Site]) -> float:
-        return drops([group], ablate.source, knocked)[0] - now - abs(drops([group], ablate.source)[0])
+        return drops([group], recovery.source, knocked)[0] - now - abs(drops([group], recovery.source)[0])
 
-    (now,), lines = drops([sites], ablate.source), []
+    (now,), lines = drops([sites], recovery.source), []
     if repairs := deepening(list(largest(estimates(lab, pool, on="clean", edits=knocked), -1)), "clean"):
         (held,) = drops([list(repairs)], "clean", knocked)
         lines.append(
             f"The knock-out is repaired by {listed(repairs)}: with those held at their clean values, the drop is "
             f"{held:z.2f} instead of {now:z.2f}."
         )
-        extra = deepening(list(repairs), ablate.source)
+        extra = deepening(list(repairs), recovery.source)
     else:
         places = {(site.layer, site.at) for site in sites}
-        extra = deepening(bisected([site for site in pool if (site.layer, site.at) in places], overlap), ablate.source)
-    if extra and (drop := drops([list(extra)], ablate.source, knocked)[0]) > now + WORTH_SAYING:
+        extra = deepening(
+            bisected([site for site in pool if (site.layer, site.at) in places], overlap), recovery.source
+        )
+    if extra and (drop := drops([list(extra)], recovery.source, knocked)[0]) > now + WORTH_SAYING:
         lines.append(f"Knocking out {listed(extra)} as well takes the drop from {now:z.2f} to {drop:.2f}.")
     return lines
 

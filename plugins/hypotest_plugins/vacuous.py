@@ -15,12 +15,17 @@ def takes_every_head(sites: Sequence[ht.Site], architecture: ht.Architecture) ->
     return {site.component for site in sites} >= set(architecture.all_heads())
 
 
+def unless_only_path(*groups: Sequence[ht.Site]) -> Callable[[ht.Lab], ht.Notes]:
+    """Withholds the outcome if patching one of the groups cuts every path to the answer."""
+    return lambda lab: ht.Notes(withhold=CUTS_EVERY_PATH if any(map(lab.cuts_every_path, groups)) else None)
+
+
 def unless_vacuous(*groups: Sequence[ht.Site], patched: bool = True) -> Callable[[ht.Lab], ht.Notes]:
-    """For a graph of these groups of sites, each of which is `patched` on its own, or else kept."""
+    """Withholds it if the groups take every head or, where each is `patched` on its own, if one is the only path."""
 
     def notes(lab: ht.Lab) -> ht.Notes:
-        if patched and any(lab.cuts_every_path(sites) for sites in groups):
-            return ht.Notes(withhold=CUTS_EVERY_PATH)
+        if patched and (cut := unless_only_path(*groups)(lab)).withhold:
+            return cut
         whole = takes_every_head([site for sites in groups for site in sites], lab.architecture)
         return ht.Notes(withhold=EVERY_HEAD if whole else None)
 
@@ -28,7 +33,7 @@ def unless_vacuous(*groups: Sequence[ht.Site], patched: bool = True) -> Callable
 
 
 def unless_unrivalled(circuit: ht.Circuit, architecture: ht.Architecture) -> str | None:
-    """The reason to withhold a claim on edges. With every head, they say something only if they could be rearranged."""
+    """The reason to withhold a claim on edges, if the graph takes every head and has no matched controls."""
     whole = takes_every_head(circuit.sites(), architecture) and ht.matched_controls(circuit, architecture).missing
     return EVERY_HEAD if whole else None
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hypotest.analysis.discovery.recovery import Recovery
+from hypotest.analysis.discovery.objective import Objective
 from hypotest.backends.program import onwards
 from hypotest.core.errors import InputError
 from hypotest.core.sites import Site
@@ -11,7 +11,7 @@ from hypotest.lab.lab import Lab
 BEFORE_END = 3  # how many tokens before END are tried
 
 
-def starting_sites(recovery: Recovery, tolerance: float) -> list[Site]:
+def starting_sites(recovery: Objective, tolerance: float) -> list[Site]:
     """Every component at each candidate position or, if those miss part of the task, at all tokens as one."""
     sites = recovery.placed(candidate_positions(recovery.lab))
     return sites if abs(recovery.of(sites) - 1) <= tolerance else recovery.placed([None])

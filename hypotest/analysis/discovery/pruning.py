@@ -1,8 +1,8 @@
-"""Pruning: estimates say what to drop, and an exact run checks every drop."""
+"""Greedy pruning: attribution patching proposes sites to drop, and an exact run checks every drop."""
 
 from collections import defaultdict
 
-from hypotest.analysis.discovery.recovery import Recovery, Worths
+from hypotest.analysis.discovery.objective import Objective, Worths
 from hypotest.core.sites import Site
 
 STRONG = 0.05  # a site that is worth this much, with either sign, is never dropped
@@ -18,7 +18,7 @@ class Pruning:
     `floors` holds a least importance for some sites, as a gradient misses those whose effect is saturated.
     """
 
-    def __init__(self, measure: Recovery, sites: list[Site], tolerance: float, floors: Worths) -> None:
+    def __init__(self, measure: Objective, sites: list[Site], tolerance: float, floors: Worths) -> None:
         self.measure, self.sites, self.tolerance = measure, sites, tolerance
         self.recovery, self.floors = measure.of(sites), dict(floors)
 
@@ -38,7 +38,7 @@ class Pruning:
         return sorted(weak, key=lambda site: min(SITES_PER_COMPONENT * sizes[site], totals[site.component]))
 
     def _proposal(self, worths: Worths, quota: int) -> list[Site]:
-        """Each is the first that keeps recovery near 1, so weak negative sites go early when recovery is short."""
+        """Up to `quota` weak sites, each the least important whose removal is estimated to keep recovery near 1."""
         weak, error, chosen = self._weak(worths), self.recovery - 1, list[Site]()
 
         def fits(worth: float) -> bool:
@@ -67,7 +67,10 @@ class Pruning:
             self._drop(group[len(group) // 2 :], worths)
 
     def _as_estimated(self, group: list[Site], lost: float, worths: Worths) -> bool:
-        """A corrupt query still matches a corrupt key, so the sites at END must also be safe to drop on their own."""
+        """Whether dropping the group lost about what was estimated.
+
+        Ablating a head's query and the key that it reads can cancel, so the group's sites at END are also tried alone.
+        """
         if len(group) == 1:
             return abs(lost) < STRONG
         if abs(lost - sum(worths[site] for site in group)) >= SURPRISE:

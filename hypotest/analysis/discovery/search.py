@@ -7,9 +7,9 @@ from typing import Any
 
 import networkx as nx
 
+from hypotest.analysis.discovery.objective import Objective, Worths
 from hypotest.analysis.discovery.positions import starting_sites
 from hypotest.analysis.discovery.pruning import Pruning
-from hypotest.analysis.discovery.recovery import Recovery, Worths
 from hypotest.analysis.discovery.rows import FEWEST_TO_SEARCH, search_rows
 from hypotest.analysis.instruments.gradients import check_count
 from hypotest.core.errors import InputError
@@ -59,7 +59,7 @@ def discover(
     lab = Lab(model, task.take(GENERATED_ROWS + 4 * rows) if generated else task, **options)
     chosen, fresh = search_rows(lab, rows)
     progress(f"Searching on {len(chosen)} rows")
-    recovery, worths = _pruned(Recovery(lab.select(chosen), mlps), tolerance, progress)
+    recovery, worths = _pruned(Objective(lab.select(chosen), mlps), tolerance, progress)
     found_on = [lab.task.rows[row]["clean"] for row in chosen]
     hypothesis = Hypothesis(
         f"The task {task.name} is done by {size_of(list(worths))}, with all others taken from the corrupt prompt.",
@@ -74,8 +74,8 @@ def discover(
     return Discovery(hypothesis, recovery, worths, found_on, None if generated else fresh)
 
 
-def _pruned(measure: Recovery, tolerance: float, progress: Callable[[str], None]) -> tuple[float, Worths]:
-    """At first, what matters in the whole model is spared. Then only what matters inside the circuit is."""
+def _pruned(measure: Objective, tolerance: float, progress: Callable[[str], None]) -> tuple[float, Worths]:
+    """Two passes: the first keeps sites that matter in the whole model or in the circuit, the second the latter."""
     sites = starting_sites(measure, tolerance)
     attributions = measure.estimates(sites, isolated=False)
     pruning = Pruning(measure, sites, tolerance, floors=attributions)

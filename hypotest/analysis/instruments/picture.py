@@ -16,7 +16,7 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 
 from hypotest.core.errors import InputError
-from hypotest.report.terminal import text
+from hypotest.core.terminal import text
 
 if TYPE_CHECKING:
     from hypotest.analysis.instruments.readout import Readout

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from rich.progress import Progress
 
-from hypotest.report.terminal import progress_bars
+from hypotest.core.terminal import progress_bars
 
 T = TypeVar("T")
 _bars: ContextVar[Progress | None] = ContextVar("bars", default=None)

@@ -8,7 +8,7 @@ import numpy as np
 from rich.console import RenderableType
 from rich.table import Table
 
-from hypotest.report.terminal import Section, table, text
+from hypotest.core.terminal import Section, table, text
 
 if TYPE_CHECKING:
     from hypotest.analysis.instruments.readout import Readout

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import networkx as nx
 
 from hypotest.core.errors import InputError, choose, located
-from hypotest.core.graph import circuit_of
+from hypotest.core.graph import as_written
 from hypotest.core.record_files import write_atomically
 from hypotest.data.circuits import graphs, mib
 
@@ -36,7 +36,7 @@ def read_circuit(
                 "it is in no known circuit format. The formats are EAP-IG and MIB (.json, .pt), ACDC's save_subgraph "
                 "(.pth), auto-circuit's edge names (.json, .txt), GraphML (.graphml) and node-link JSON (.json)."
             )
-        circuit_of(graph)
+        as_written(graph)
     _forget_origin(graph)
     graph.graph["file"] = Path(path).name
     if top is not None:
@@ -67,7 +67,7 @@ def write_circuit(
         graph = graph.copy()
         _forget_origin(graph)
         graph.graph |= {key: value for key, value in given.items() if value is not None}
-        circuit_of(graph)
+        as_written(graph)
         content = mib.to_json(graph) if suffix == ".json" else graphs.to_graphml(graph)
     write_atomically(Path(path), content)
 

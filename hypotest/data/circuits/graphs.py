@@ -9,11 +9,10 @@ from xml.etree.ElementTree import ParseError
 
 import networkx as nx
 
+from hypotest.core.attributes import NOTES
 from hypotest.core.errors import InputError, located
 from hypotest.data.circuits.edges import score_of, strongest
 
-# GraphML has no lists, so these attributes hold theirs as JSON text.
-_LISTS = ("components", "at", "depends_on", "features")
 # What NetworkX and graph editors add to a file.
 _DRAWING = ("id", "x", "y", "size", "r", "g", "b", "color", "shape_type")
 
@@ -29,7 +28,7 @@ def from_graphml(path: Path, top: int | None) -> nx.DiGraph:
     for name, data in graph.nodes.items():
         data |= node_default | data
         with located(f"node {name!r}"):
-            data |= {key: _decoded(key, data[key]) for key in _LISTS if key in data}
+            data |= {key: _decoded(key, data[key]) for key in data if key not in NOTES}
     return _trimmed(graph, top)
 
 
@@ -56,7 +55,7 @@ def to_graphml(graph: nx.DiGraph) -> bytes:
             value = value.tolist() if hasattr(value, "tolist") else value
             if value is None:
                 del data[key]
-            elif key in _LISTS and isinstance(value, list | tuple | set | range):
+            elif key not in NOTES and isinstance(value, list | tuple | set | range):
                 data[key] = json.dumps(list(value), default=_plain_item)
             elif isinstance(value, str | int | float):
                 data[key] = value
@@ -80,6 +79,7 @@ def _attributes(graph: nx.DiGraph) -> Iterator[tuple[str, dict[str, Any]]]:
 
 
 def _decoded(key: str, value: Any) -> Any:
+    """GraphML has no lists, so an attribute holds one as JSON text."""
     if not isinstance(value, str) or not value.lstrip().startswith("["):
         return value
     try:

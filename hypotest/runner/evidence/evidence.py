@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from rich.progress import Progress
 
-from hypotest.report.terminal import text
+from hypotest.core.terminal import text
 from hypotest.runner.evidence.store import Store
 from hypotest.runner.evidence.units import Unit, Values, measure
 from hypotest.runner.plan.plan import BATCH, Plan

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from hypotest.core.attributes import recorded
 from hypotest.core.digests import OWN_PACKAGES, Digest, Opaque, digest, source_digest
 from hypotest.core.record_files import versions, write_atomically
 from hypotest.runner.evidence.units import Unit, Values
@@ -37,7 +38,7 @@ class Store:
                 indices = [index for index, (owner, _) in enumerate(plan.checks) if owner == name]
                 self._stems |= {index: self._stem(folder, plan, [shared, own], n) for n, index in enumerate(indices)}
         if fresh:
-            self.drop_provisional()  # or a new batch would vouch for old ones
+            self.drop_provisional()  # else one new batch that agrees would let the older ones be reused
 
     def _digest(self, what: str, *values: object) -> Digest | None:
         try:
@@ -109,9 +110,9 @@ def _shared(plan: Plan) -> list[Any]:
 
 
 def _own(plan: Plan, name: str) -> list[Any]:
-    """What one experiment plans from. An SAE and its features count through the checks' `inputs`."""
-    circuit = plan.hypothesis.circuit
-    nodes = [(node.role, replace(node, sae=None, features=())) for node in circuit.nodes]
+    """What one experiment plans from. What an attribute does not record counts through the checks' `inputs`."""
+    circuit, declared = plan.hypothesis.circuit, plan.hypothesis.node_attributes
+    nodes = [replace(node, attributes=recorded(node, declared)) for node in circuit.nodes]
     checks = [(c.claim, c.subject, c.inputs) for owner, c in plan.checks if owner == name]
     return [plan.experiments[name], nodes, circuit.edges, circuit.direct, checks]
 

@@ -85,7 +85,8 @@ def _notes(plan: Plan, check: Check, unit: Unit) -> Values:
     facts = {str(name): _fact(value) for name, value in notes.facts.items()}
     withhold, cannot_fail = (str(reason) if reason else None for reason in (notes.withhold, notes.cannot_fail))
     curve = notes.curve and notes.curve.model_dump()
-    return {"facts": facts, "curve": curve, "withhold": withhold, "cannot_fail": cannot_fail}
+    methods = [notes.methods] if isinstance(notes.methods, str) else list(map(str, notes.methods))
+    return {"facts": facts, "curve": curve, "withhold": withhold, "cannot_fail": cannot_fail, "methods": methods}
 
 
 def _controls(plan: Plan, check: Check, unit: Unit) -> Values:

@@ -6,7 +6,7 @@ from typing import Any
 
 from hypotest.backends.program import onwards
 from hypotest.core.architecture import Architecture
-from hypotest.core.errors import InputError, choose, located
+from hypotest.core.errors import InputError, located
 from hypotest.experiments.hypothesis import Hypothesis
 from hypotest.lab.lab import Lab
 
@@ -14,10 +14,6 @@ from hypotest.lab.lab import Lab
 def fitted(hypothesis: Hypothesis, architecture: Architecture) -> Hypothesis:
     """The hypothesis as experiments see it."""
     _check_model(hypothesis.graph.graph, architecture)
-    for node in hypothesis.circuit.nodes:
-        with located(f"node {node.name!r}"):
-            for column in node.depends_on or ():
-                choose("column in depends_on", column, hypothesis.task.variables)
     return hypothesis.replace(architecture=architecture, circuit=hypothesis.circuit.fitted(architecture))
 
 

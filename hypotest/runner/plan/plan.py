@@ -1,19 +1,21 @@
 """Makes the plan for one hypothesis. No weights are loaded."""
 
 import traceback
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, field
 
+from hypotest.analysis.rows import token_pairs
 from hypotest.core.circuit import Edge, Node
 from hypotest.core.errors import InputError, located, unknown
 from hypotest.core.registry import Registry
 from hypotest.data.exploration import cluster_of
-from hypotest.data.history import read_prompts
-from hypotest.experiments.checks import Check, Experiment, experiments_of
+from hypotest.experiments.checks import Check, Experiment
 from hypotest.experiments.hypothesis import Hypothesis
 from hypotest.lab.lab import Lab
 from hypotest.lab.metrics import Metric, metrics_of
 from hypotest.models.family import families_of
 from hypotest.models.source import ModelSource, open_model
+from hypotest.runner.plan.declarations import declared, experiments_for
 from hypotest.runner.plan.fit import check_positions, fitted
 from hypotest.runner.plan.split import Split, rows_wanted, split_rows
 from hypotest.stats.bootstrap import Design
@@ -34,6 +36,7 @@ class Plan:
     checks: list[tuple[str, Check]]
     crashes: dict[str, str]
     metrics: dict[str, Metric]  # those that a check can ask its lab for by name
+    _designs: dict[int, Design] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @property
     def prompts(self) -> int:
@@ -53,9 +56,11 @@ class Plan:
 
     def design(self, prompts: int) -> Design:
         """Which of the first so many test rows depend on each other."""
-        rows = self.split.test[:prompts].tolist()
-        pairs = [(ids["clean"], ids["corrupt"]) for ids in (self.lab.prompts.encoded[row].prompts for row in rows)]
-        return Design.of(pairs, [cluster_of(self.lab.task.rows[row]) for row in rows])
+        if prompts not in self._designs:
+            rows = self.split.test[:prompts].tolist()
+            clusters = [cluster_of(self.lab.task.rows[row]) for row in rows]
+            self._designs[prompts] = Design.of(token_pairs(self.lab, rows), clusters)
+        return self._designs[prompts]
 
     def about(self, check: Check) -> tuple[list[Node], list[Edge]]:
         parts = check.about or [node for node in self.hypothesis.circuit.nodes if node.role not in ("input", "logits")]
@@ -63,25 +68,37 @@ class Plan:
 
 
 def make_plan(
-    name: str, hypothesis: Hypothesis, registry: Registry, device: str | None = None, memory: float | None = None
+    name: str,
+    hypothesis: Hypothesis,
+    registry: Registry,
+    device: str | None = None,
+    memory: float | None = None,
+    read: Collection[str] = (),
 ) -> Plan:
+    """`read` holds the history's keys of the prompts that instruments have read, which are not tested."""
     with located(f"{hypothesis.place}, {name}"):
+        hypothesis = declared(hypothesis, registry)
         model = open_model(hypothesis.model, families_of(registry), hypothesis.tokenizer, device)
         hypothesis = fitted(hypothesis, model.architecture)
-        experiments = _experiments(hypothesis, registry)
+        experiments = experiments_for(hypothesis, registry)
         checks, crashes = _checks(hypothesis, experiments)
         uses = {check.uses for _, check in checks if check.uses}
-        lab, split = _rows(model, hypothesis, uses, registry, memory)
+        lab, split = _rows(model, hypothesis, uses, registry, memory, read)
     used = {name: experiments[name] for name in [*(name for name, _ in checks), *crashes]}
     lab = lab.split(split.calibration, split.reserve)
     return Plan(name, hypothesis, lab, split, used, checks, crashes, metrics_of(registry))
 
 
 def _rows(
-    model: ModelSource, hypothesis: Hypothesis, uses: set[str], registry: Registry, memory: float | None
+    model: ModelSource,
+    hypothesis: Hypothesis,
+    uses: set[str],
+    registry: Registry,
+    memory: float | None,
+    read: Collection[str],
 ) -> tuple[Lab, Split]:
     """A generator is asked for more rows until enough are left to test on, or it has no more."""
-    wanted, read = rows_wanted(hypothesis, uses), read_prompts()
+    wanted = rows_wanted(hypothesis, uses)
     while True:
         task = hypothesis.task.take(wanted)
         lab = Lab(model, task, metric=hypothesis.metric, memory=memory, seed=hypothesis.seed, plugins=registry)
@@ -96,16 +113,6 @@ def _rows(
             f"{split.distinct} distinct rows, the others are held out."
         )
     return lab, split
-
-
-def _experiments(hypothesis: Hypothesis, registry: Registry) -> dict[str, Experiment]:
-    own: dict[str, Experiment] = {}
-    for experiment in hypothesis.experiments:
-        if not isinstance(experiment, Experiment) or not getattr(experiment, "name", None):
-            raise InputError(f"experiments holds named ht.Experiment objects, such as Ablation(), not {experiment!r}.")
-        if own.setdefault(experiment.name, experiment) is not experiment:
-            raise InputError(f"experiments holds {experiment.name} twice. Write two hypotheses, or use --vary.")
-    return experiments_of(registry) | own
 
 
 def _checks(

@@ -2,14 +2,14 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
 
+from hypotest.analysis.rows import DistinctRows
 from hypotest.core.errors import InputError
-from hypotest.data.exploration import FEWEST_ROWS, cluster_of, is_exploration, text_key
-from hypotest.data.rows import Row
+from hypotest.data.exploration import FEWEST_ROWS, is_exploration, text_key
 from hypotest.experiments.hypothesis import Hypothesis
 from hypotest.lab.lab import Lab
 
@@ -49,26 +49,34 @@ def rows_wanted(hypothesis: Hypothesis, uses: Collection[str]) -> int:
 
 def split_rows(lab: Lab, hypothesis: Hypothesis, uses: Collection[str], read_keys: Collection[str]) -> Split:
     """`read_keys` names the prompts that instruments have read. The test rows are a shuffled, fair sample."""
-    rows = _Rows(lab)
-    held_out = {rows.text(prompt) for prompt in hypothesis.held_out}
-    exploration = rows.like(is_exploration)
-    found = rows.like(lambda row: rows.text(row["clean"]) in held_out)
-    read = rows.like(lambda row: text_key(row["clean"]) in read_keys) - exploration - found
-    unmatched = {rows.text(prompt) for prompt in hypothesis.found_on} - {rows.text(row["clean"]) for row in lab.task}
-    counts = len(rows.shuffled), len(exploration), len(found), len(read), len(unmatched)
+    rows = DistinctRows(lab)
+    shuffled: list[int] = lab.random("split").permutation(list(rows.first.values())).tolist()
 
-    seen = rows.in_order(exploration) + rows.in_order((found | read) - exploration)
-    if len(found) == len(rows.shuffled):
+    def text(prompt: str) -> str:
+        return lab.prompts.body(prompt).strip()
+
+    def in_order(chosen: Collection[int]) -> list[int]:
+        return [row for row in shuffled if row in chosen]
+
+    held_out = {text(prompt) for prompt in hypothesis.held_out}
+    exploration = rows.like(is_exploration)
+    found = rows.like(lambda row: text(row["clean"]) in held_out)
+    read = rows.like(lambda row: text_key(row["clean"]) in read_keys) - exploration - found
+    unmatched = {text(prompt) for prompt in hypothesis.found_on} - {text(row["clean"]) for row in lab.task}
+    counts = len(shuffled), len(exploration), len(found), len(read), len(unmatched)
+
+    seen = in_order(exploration) + in_order((found | read) - exploration)
+    if len(found) == len(shuffled):
         raise InputError(
-            "every row of the task is in found_on or among a direction's texts, so none is left to test on. Add fresh "
-            "prompts."
+            "every row of the task is in found_on or among the texts that a node is fitted on, so none is left to test "
+            "on. Add fresh prompts."
         )
     if borrowed := not seen:
-        seen = rows.in_order(rows.like(lambda row: row is lab.task.rows[rows.shuffled[0]]))
-    untested = seen + rows.in_order(rows.mirrors(seen) - set(seen))
-    order = np.array(untested + rows.in_order(set(rows.shuffled) - set(untested)))
+        seen = in_order(rows.like(lambda row: row is lab.task.rows[shuffled[0]]))
+    untested = seen + in_order(rows.mirrors(seen) - set(seen))
+    order = np.array(untested + in_order(set(shuffled) - set(untested)))
     if len(order) < FEWEST_ROWS or len(untested) == len(order):
-        return Split(order, order, np.array(rows.in_order(set(rows.shuffled) - found)), *counts, too_few=True)
+        return Split(order, order, np.array(in_order(set(shuffled) - found)), *counts, too_few=True)
 
     reserve = calibration = min(CALIBRATION_ROWS, len(seen))
     if "donors" in uses:
@@ -76,34 +84,6 @@ def split_rows(lab: Lab, hypothesis: Hypothesis, uses: Collection[str], read_key
     if "means" in uses:
         reserve = max(reserve, min(len(untested), RESERVE_ROWS["means"]), _enough_for_means(lab, order))
     return Split(order[:calibration], order[:reserve], order[max(reserve, len(untested)) :], *counts, borrowed=borrowed)
-
-
-class _Rows:
-    """A task's distinct rows. Prompts are compared by their tokens."""
-
-    def __init__(self, lab: Lab) -> None:
-        self._lab, self._first = lab, dict[tuple, int]()
-        self._pairs = [(row.prompts["clean"], row.prompts["corrupt"]) for row in lab.prompts.encoded]
-        for row, pair in enumerate(self._pairs):
-            self._first.setdefault(pair, row)
-        self.shuffled: list[int] = lab.random("split").permutation(list(self._first.values())).tolist()
-
-    def text(self, prompt: str) -> str:
-        return self._lab.prompts.body(prompt).strip()
-
-    def in_order(self, rows: Collection[int]) -> list[int]:
-        return [row for row in self.shuffled if row in rows]
-
-    def like(self, chosen: Callable[[Row], bool]) -> set[int]:
-        """The chosen rows, and all that share a clean prompt or a cluster with one."""
-        task = self._lab.task.rows
-        numbers = [number for number, row in enumerate(task) if chosen(row)]
-        prompts, clusters = {self._pairs[n][0] for n in numbers}, {cluster_of(task[n]) for n in numbers} - {None}
-        return {n for n in self.shuffled if self._pairs[n][0] in prompts or cluster_of(task[n]) in clusters}
-
-    def mirrors(self, rows: Collection[int]) -> set[int]:
-        """The rows that hold these rows' two prompts the other way round."""
-        return {self._first[mirror] for row in rows if (mirror := self._pairs[row][::-1]) in self._first}
 
 
 def _enough_for_means(lab: Lab, order: np.ndarray) -> int:

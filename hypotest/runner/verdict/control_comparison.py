@@ -7,15 +7,15 @@ from itertools import groupby
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hypotest.core.record import Outcome
+from hypotest.core.outcomes import Outcome
 from hypotest.experiments.checks import Check
 from hypotest.runner.evidence.units import CONTROLS_PER_UNIT, Unit, Values
 from hypotest.runner.plan.plan import Plan
 from hypotest.stats.controls import compare, decide_exhaustive, decide_sampled
 from hypotest.stats.ratio import LEAST_IMAGINED
 
-REMATCHES = (4, 8)  # close controls are compared again after this many batches
-FIRST_SHARE = 0.5  # of a comparison's level; the rematches share the rest
+RETESTS = (4, 8)  # close controls are compared again after this many batches
+FIRST_SHARE = 0.5  # of a comparison's level; the retests share the rest
 
 
 def scores_of(check: Check, effects: ArrayLike, gaps: np.ndarray) -> np.ndarray:
@@ -29,14 +29,18 @@ def scores_of(check: Check, effects: ArrayLike, gaps: np.ndarray) -> np.ndarray:
 
 @dataclass
 class Control:
-    """One control's effects, and how it stands. `lead` is the candidate's score minus its own."""
+    """One control's effects. `lead` is the candidate's score minus its own.
+
+    It is `lost` to if it is shown to do as well, and `unbeaten` unless it is shown to do worse. It is `tied` if it does
+    as well on the prompts so far, but a rare effect could still separate them.
+    """
 
     effects: list[float]
     lead: float = 0.0
     lost: bool = False
     unbeaten: bool = True
     tied: bool = False
-    rematched: bool = False
+    retested: bool = False
 
     @property
     def close(self) -> bool:
@@ -44,8 +48,11 @@ class Control:
 
 
 @dataclass
-class Contest:
-    """`own` holds the candidate's effects and the gaps on the first batch."""
+class ControlComparison:
+    """The plan's check `index` against its controls number `control`, in a plan of `checks` tests.
+
+    `own` holds the candidate's effects and the gaps on the first batch.
+    """
 
     plan: Plan
     index: int
@@ -63,12 +70,12 @@ class Contest:
         while True:
             yield from self._extend()
             if self.decide()[0] != Outcome.FAIL and self.decide(ties_lose=True)[0] == Outcome.FAIL:
-                yield from self._rematch(
-                    [n for n, control in enumerate(self.controls) if control.tied and not control.rematched]
+                yield from self._retest(
+                    [n for n, control in enumerate(self.controls) if control.tied and not control.retested]
                 )
             outcome, hoped = self.decide()[0], self.decide(hopeful=True)[0]
             if outcome != hoped and hoped in (Outcome.PASS, None):
-                yield from self._rematch([n for n, c in enumerate(self.controls) if c.close and not c.rematched])
+                yield from self._retest([n for n, c in enumerate(self.controls) if c.close and not c.retested])
             if self.decide()[0] is not None or not self.finite:
                 return
 
@@ -77,7 +84,10 @@ class Contest:
         return all(np.isfinite(control.lead) for control in self.controls)
 
     def decide(self, hopeful: bool = False, ties_lose: bool = False) -> tuple[Outcome | None, int]:
-        """The outcome, or None if more controls are needed, and how many it took. `hopeful` wins every close call."""
+        """The outcome, or None if more controls are needed, and how many it took.
+
+        `hopeful` asks what it would be if every close control were beaten, and `ties_lose` if every tie were a loss.
+        """
         lost = [control.lost or (ties_lose and control.tied) for control in self.controls]
         unbeaten = lost if hopeful else [control.unbeaten for control in self.controls]
         shuffled = self.check.all_controls[self.control].shuffled
@@ -92,11 +102,11 @@ class Contest:
         self._compare(new, self.own["effects"], self.own["gaps"], FIRST_SHARE, final=self.plan.batches == 1)
         self.controls += new
 
-    def _rematch(self, numbers: list[int]) -> Generator[Unit, Values, None]:
+    def _retest(self, numbers: list[int]) -> Generator[Unit, Values, None]:
         """Compare these controls again with further prompts, each for as long as it stays close."""
-        own, gaps, last = self.own["effects"], self.own["gaps"], min(self.plan.batches, REMATCHES[-1])
+        own, gaps, last = self.own["effects"], self.own["gaps"], min(self.plan.batches, RETESTS[-1])
         for number in numbers:
-            self.controls[number].rematched = True
+            self.controls[number].retested = True
         for batch in range(1, last):
             if not (numbers := [number for number in numbers if self.controls[number].close]):
                 return
@@ -108,13 +118,13 @@ class Contest:
                 for place, effects in zip(only, more["effects"], strict=True):
                     control = self.controls[step * CONTROLS_PER_UNIT + place]
                     control.effects = control.effects + effects
-            if batch + 1 in (*REMATCHES, last) and not np.mean(gaps) <= 0:
+            if batch + 1 in (*RETESTS, last) and not np.mean(gaps) <= 0:
                 controls = [self.controls[number] for number in numbers]
-                self._compare(controls, own, gaps, (1 - FIRST_SHARE) / len(REMATCHES), final=batch + 1 == last)
+                self._compare(controls, own, gaps, (1 - FIRST_SHARE) / len(RETESTS), final=batch + 1 == last)
                 self.prompts = max(self.prompts, len(gaps))
 
     def _compare(self, controls: list[Control], own: list[float], gaps: list[float], share: float, final: bool) -> None:
-        """Until the `final` comparison, a loss must also withstand a prompt that the threshold test would imagine."""
+        """Paired bootstrap tests. Before the `final` one, a loss must hold even with one unseen, favourable prompt."""
         hypothesis, design = self.plan.hypothesis, self.plan.design(len(gaps))
         least = 0 if final else LEAST_IMAGINED * np.abs(gaps).max() / np.mean(gaps)
         with np.errstate(invalid="ignore"):

@@ -1,20 +1,30 @@
 """Takes a plan to a verdict: the gap, then the thresholds, then the controls."""
 
-from typing import Any
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from hypotest.core.record import CheckRecord, GapRecord, Outcome, Undecided, Verdict
+from hypotest.core.outcomes import Outcome, Undecided, Verdict
+from hypotest.core.record import CheckRecord, GapRecord
+from hypotest.runner import reasons
 from hypotest.runner.evidence.evidence import Evidence
 from hypotest.runner.evidence.units import Unit, Values
 from hypotest.runner.verdict.gap import check_gap, measured_gap
 from hypotest.runner.verdict.sequential import Steps, Test
 
-NO_GAP = "measured on these prompts only, as the task's gap is not established"
+
+class Findings(NamedTuple):
+    """`prompts` counts the test prompts that were measured. `methods` holds the experiments' own sentences."""
+
+    gap: GapRecord
+    checks: list[CheckRecord]
+    prompts: int
+    methods: list[str]
 
 
-class Trial:
-    """Tests advance in step, so they share base runs. Unless `thorough`, all stop once one has failed."""
+class Scheduler:
+    """Runs a plan's tests batch by batch, so that they share unedited runs. Unless `thorough`, a failure stops all."""
 
     def __init__(self, evidence: Evidence, thorough: bool) -> None:
         self.evidence, self.thorough, plan = evidence, thorough, evidence.plan
@@ -27,28 +37,29 @@ class Trial:
                 Test(plan, index, i) for i, controls in enumerate(check.all_controls) if not controls.missing
             ]
 
-    def run(self) -> tuple[GapRecord, list[CheckRecord]]:
+    def run(self) -> Findings:
         gap, count = check_gap(self.evidence), len(self.tests)
-        withhold = None if gap.outcome == Outcome.PASS else NO_GAP
+        withhold = None if gap.outcome == Outcome.PASS else reasons.NO_GAP
         thresholds = [test for test in self.tests if test.control is None]
         self._advance([(t, t.against_threshold(count, withhold)) for t in thresholds], "thresholds")
         controls = [test for test in self.tests if test.control is not None]
         if withhold or self._stopped:
             for test in controls:
-                test.record.reason = "skipped, as " + ("the gap is not established" if withhold else "a check failed")
-                test.record.undecided = Undecided.SKIPPED
+                test.record.reason = reasons.SKIPPED_WITHOUT_GAP if withhold else reasons.SKIPPED_AFTER_FAILURE
+                test.record.undecided, test.record.cut_short = Undecided.SKIPPED, not withhold
         else:
             self._advance([(test, test.against_controls(count)) for test in controls], "controls")
-        self._mend()
+        self._suggest()
         if not withhold:
             gap = self._widened(gap)
         records = [test.record for test in self.tests] + self._untested()
         for record in records:
             if record.experiment in self.crashes:
                 record.outcome, record.error = Outcome.INCONCLUSIVE, self.crashes[record.experiment]
-                record.reason = f"the experiment crashed: {record.error.strip().splitlines()[-1]}"
-                record.undecided = Undecided.CRASHED
-        return gap, records
+                record.reason, record.undecided = reasons.crashed(record.error), Undecided.CRASHED
+                record.cut_short = False
+        methods = dict.fromkeys(sentence for test in self.tests for sentence in test.methods)
+        return Findings(gap, records, self.evidence.prompts, list(methods))
 
     def _widened(self, gap: GapRecord) -> GapRecord:
         """The gap and the accuracy on as many prompts as any threshold took."""
@@ -57,14 +68,11 @@ class Trial:
         return wide if np.isfinite([wide.clean, wide.corrupt]).all() else gap
 
     def _untested(self) -> list[CheckRecord]:
-        """An open line for each experiment that could not plan, and for each check of a claim that no test covers."""
+        """A record for each experiment that could not plan, and for each check of a claim that no test covers."""
         plan, tested = self.evidence.plan, {test.check.claim for test in self.tests}
-        open_line: dict[str, Any] = {
-            "reason": "it has no threshold and no controls to be tested against",
-            "undecided": Undecided.WITHHELD,
-        }
+        withheld = partial(CheckRecord, reason=reasons.NO_TEST, undecided=Undecided.WITHHELD, cut_short=False)
         return [CheckRecord(experiment=name, claim="", subject="its plan") for name in plan.crashes] + [
-            CheckRecord(experiment=name, claim=check.claim, subject=check.subject, **open_line)
+            withheld(experiment=name, claim=check.claim, subject=check.subject)
             for name, check in plan.checks
             if check.claim not in tested
         ]
@@ -77,14 +85,14 @@ class Trial:
         return not self.thorough and bool(self._failed())
 
     def _advance(self, running: list[tuple[Test, Steps]], label: str) -> None:
-        """Serve the earliest step that any test waits for, until all have ended."""
+        """Measure the earliest batch that any test asks for and hand it over, until all tests have ended."""
         waiting = [(test, steps, unit) for test, steps in running if (unit := next(steps, None))]
         while waiting := [entry for entry in waiting if entry[0].record.experiment not in self.crashes]:
             first = min(_order(unit) for _, _, unit in waiting)
             now = [entry for entry in waiting if _order(entry[2]) == first]
             if self._stopped and first[0] > 0:
                 for test, _, _ in waiting:
-                    test.record.reason = f"stopped early, as a check failed: {test.record.reason}"
+                    test.record.reason, test.record.cut_short = reasons.stopped_after_failure(test.record.reason), True
                 return
             waiting = [entry for entry in waiting if _order(entry[2]) != first]
             units = [unit for _, _, unit in now]
@@ -104,7 +112,7 @@ class Trial:
         except StopIteration:
             return None
 
-    def _mend(self) -> None:
+    def _suggest(self) -> None:
         """Suggestions never bear on an outcome, even when making them crashes. They need rows that no run tests."""
         if self.evidence.plan.split.borrowed:
             return
@@ -118,20 +126,9 @@ def _order(unit: Unit) -> tuple[int, int]:
     return unit.step, ["notes", "effects", "controls"].index(unit.kind)
 
 
-def verdict_of(gap: GapRecord, checks: list[CheckRecord], untested: str = "") -> tuple[Verdict, str]:
-    """The verdict, and one sentence of why. Nothing survives by default: every check must pass, and one must exist."""
-    if gap.outcome != Outcome.PASS:
-        return Verdict.INCONCLUSIVE, gap.reason
-    if not checks:
-        return Verdict.INCONCLUSIVE, "No check could be planned, so nothing was tested."
-    for outcome, verdict, verb in (
-        (Outcome.FAIL, Verdict.FALSIFIED, "failed"),
-        (Outcome.INCONCLUSIVE, Verdict.INCONCLUSIVE, "stayed open"),
-    ):
-        if found := sorted((check for check in checks if check.outcome == outcome), key=lambda check: not check.error):
-            first, more = found[0], f" ({len(found)} checks {verb})" * (len(found) > 1)
-            what = f"The claim {first.claim!r}" if first.claim else f"The experiment {first.experiment}"
-            return verdict, f"{what} {verb} for {first.subject}: {first.reason}{more}."
-    controls = sum(check.controls is not None for check in checks)
-    counted = "Its one check passed" if len(checks) == 1 else f"All {len(checks)} checks passed"
-    return Verdict.SURVIVED, f"{counted}, {controls or 'none'} against controls. {untested}".strip()
+def verdict_of(gap: GapRecord, checks: list[CheckRecord]) -> Verdict:
+    """Nothing survives by default: every check must pass, and one must exist."""
+    outcomes = {check.outcome for check in checks} if gap.outcome == Outcome.PASS else set()
+    if Outcome.FAIL in outcomes:
+        return Verdict.FALSIFIED
+    return Verdict.SURVIVED if outcomes == {Outcome.PASS} else Verdict.INCONCLUSIVE

@@ -1,24 +1,22 @@
 """The two sequential tests. Each asks for units of measurement until its record is final."""
 
-import math
 from collections.abc import Generator
 from dataclasses import dataclass
 
 import numpy as np
 
-from hypotest.core.record import CheckRecord, ControlRecord, Curve, Outcome, Undecided
+from hypotest.core.outcomes import Outcome, Undecided
+from hypotest.core.record import CLOSE_CONTROLS, CheckRecord, ControlRecord, Curve
 from hypotest.experiments.checks import Check
-from hypotest.report.formatting import number
+from hypotest.runner import reasons
 from hypotest.runner.evidence.units import Unit, Values
 from hypotest.runner.plan.plan import Plan
-from hypotest.runner.verdict.control_comparison import Contest, scores_of
-from hypotest.stats.controls import SMALLEST_POOL, TIE
+from hypotest.runner.verdict.control_comparison import ControlComparison, scores_of
+from hypotest.stats.controls import TIE
 from hypotest.stats.ratio import Ratio
 from hypotest.stats.thresholds import Look, Threshold
 
 Steps = Generator[Unit, Values, None]
-NOT_FINITE = "the measurements are not all finite numbers"
-NO_OWN_GAP = "its baseline is not shown to score below the clean run, so there is nothing to recover"
 
 
 @dataclass
@@ -40,10 +38,12 @@ class Test:
             subject=f"{check.subject} against {controls.name}" if controls else check.subject,
             undecided=Undecided.WITHHELD,
             absolute=check.absolute,
+            cut_short=False,
             nodes=[node.name for node in nodes],
             edges=[(edge.sender, edge.receiver) for edge in edges],
             controls=ControlRecord(name=controls.name, shuffled=controls.shuffled) if controls else None,
         )
+        self.methods: list[str] = []
         self._cannot_fail: str | None = None
 
     def _notes(self) -> Generator[Unit, Values, str | None]:
@@ -59,7 +59,7 @@ class Test:
                 [curve.x, curve.y, *(line for lines in curve.background.values() for line in lines)] if curve else []
             )
             self.record.curve = curve if all(np.isfinite(line).all() for line in lines) else None
-        self._cannot_fail = notes["cannot_fail"]
+        self._cannot_fail, self.methods = notes["cannot_fail"], notes["methods"]
         return notes["withhold"]
 
     def _keep(self, effects: list[float], gaps: list[float]) -> None:
@@ -89,7 +89,7 @@ class Test:
             values = yield Unit("effects", self.index, batch)
             effects, gaps = effects + values["effects"], gaps + values["gaps"]
             if not np.isfinite([effects, gaps]).all():
-                return self._withhold(NOT_FINITE)
+                return self._withhold(reasons.NOT_FINITE)
             if withhold:
                 self._keep(effects, gaps)
                 return self._withhold(withhold)
@@ -104,27 +104,16 @@ class Test:
         means = design.resample([record.effects, record.gaps], self.plan.hypothesis.seed, threshold.fail_level(look))
         ratio = Ratio(means[0], means[1])
         if record.estimate is None or (self.check.gap and ratio.gaps.chance() > threshold.pass_level):
-            self._withhold(NO_OWN_GAP)
+            self._withhold(reasons.NO_OWN_GAP)
             return record.estimate is None and not look.early
         outcome = threshold.decide(ratio, look)
-        reason = f"the {'mean absolute ' * record.absolute}effect is {number(record.estimate)} of the gap"
         record.stopped_early, record.prompts_needed = look.early, None
         if not look.early:
             low, high = threshold.interval(ratio)
             record.interval = max(low or 0.0, 0.0) if record.absolute else low, high
-        if outcome != Outcome.INCONCLUSIVE:
-            reason += f", which is {'not ' * (outcome == Outcome.FAIL)}{threshold}"
-        elif look.early:
-            reason += f" on the first {look.prompts} prompts"
-        else:
-            record.prompts_needed = threshold.prompts_needed(ratio, look)
-            needed, few, kind = record.prompts_needed, "", ""
-            if design.units < look.prompts:  # more pairs of the same prompts would not help
-                needed = needed and math.ceil(needed * design.units / look.prompts)
-                few, kind = f" ({design.units} independent)", " independent ones"
-            settle = f"about {needed}{kind}" if needed else "only a great many more"
-            reason += f", and {look.prompts} prompts{few} cannot tell if it is {threshold}; {settle} would"
-        self._conclude(outcome, reason)
+            if outcome == Outcome.INCONCLUSIVE:
+                record.prompts_needed = threshold.prompts_needed(ratio, look)
+        self._conclude(outcome, reasons.against_threshold(record, threshold, outcome))
         return outcome != Outcome.INCONCLUSIVE
 
     def against_controls(self, checks: int) -> Steps:
@@ -135,33 +124,26 @@ class Test:
             return self._withhold(withhold)
         own = yield Unit("effects", self.index)
         if not (finite := np.isfinite([own["effects"], own["gaps"]]).all()) or np.mean(own["gaps"]) <= 0:
-            return self._withhold(NO_OWN_GAP if finite else NOT_FINITE)
+            return self._withhold(reasons.NO_OWN_GAP if finite else reasons.NOT_FINITE)
         self._keep(own["effects"], own["gaps"])
         record.estimate = float(scores_of(check, own["effects"], np.array(own["gaps"])).mean())
         if check.below is not None:
-            middle = "" if check.above is None else f" from {(check.above + check.below) / 2:g}"
-            record.facts["score"] = f"minus the {'distance of the ' * bool(middle)}effect{middle}"
-        self._conclude(Outcome.INCONCLUSIVE, "its controls were not all measured")
-        contest = Contest(self.plan, self.index, self.control, checks, own)
-        yield from contest.run()
-        if not contest.finite:
-            return self._withhold(NOT_FINITE)
-        self._settle(contest)
+            record.facts["score"] = reasons.score_below(check)
+        self._conclude(Outcome.INCONCLUSIVE, reasons.CONTROLS_UNFINISHED)
+        comparison = ControlComparison(self.plan, self.index, self.control, checks, own)
+        yield from comparison.run()
+        if not comparison.finite:
+            return self._withhold(reasons.NOT_FINITE)
+        self._settle(comparison)
 
-    def _settle(self, contest: Contest) -> None:
+    def _settle(self, comparison: ControlComparison) -> None:
         record, kept = self.record, self.record.controls
         assert kept is not None and record.estimate is not None
-        outcome, count = contest.decide()
-        controls = contest.controls[:count]
+        decided, count = comparison.decide()
+        outcome, controls = decided or Outcome.INCONCLUSIVE, comparison.controls[:count]
         kept.scores = [record.estimate - control.lead for control in controls]
-        kept.losses, kept.exhaustive = sum(control.lead <= TIE for control in controls), contest.pool is not None
-        if rematched := sum(control.rematched for control in controls) if contest.prompts > record.prompts else 0:
-            record.facts["close controls"] = f"{rematched}, placed by their distance on {contest.prompts} prompts"
-        reason = f"{kept.losses} of {count} controls did as well"
-        if contest.pool is not None and contest.pool + 1 < SMALLEST_POOL:
-            reason = f"there are only {contest.pool} controls, and a decision takes {SMALLEST_POOL - 1}"
-        elif outcome not in (Outcome.PASS, Outcome.FAIL):
-            close = sum(control.close for control in controls)
-            unclear = f"and {close} came too close to call on {contest.prompts} prompts"
-            reason += f", {unclear if close else 'which is neither a clear win nor a clear loss'}"
-        self._conclude(outcome or Outcome.INCONCLUSIVE, reason)
+        kept.losses, kept.exhaustive = sum(control.lead <= TIE for control in controls), comparison.pool is not None
+        if comparison.prompts > record.prompts and (retested := sum(control.retested for control in controls)):
+            record.facts[CLOSE_CONTROLS] = reasons.compared_again(retested, comparison.prompts)
+        close = sum(control.close for control in controls)
+        self._conclude(outcome, reasons.against_controls(kept, outcome, comparison.pool, close, comparison.prompts))

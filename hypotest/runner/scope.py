@@ -1,8 +1,9 @@
 """What a verdict covers, in words."""
 
 from hypotest.core.circuit import Edge, Node
-from hypotest.core.record import CheckRecord, GapRecord, Outcome
-from hypotest.report.formatting import counted, listed
+from hypotest.core.outcomes import Outcome
+from hypotest.core.record import CheckRecord, GapRecord
+from hypotest.core.wording import counted, listed
 from hypotest.runner.plan.plan import Plan
 from hypotest.stats.thresholds import FIRST_LOOK
 
@@ -44,9 +45,11 @@ def untested(plan: Plan) -> list[str]:
     everything: list[Node | Edge] = [*circuit.nodes, *circuit.edges]
     for part in everything:
         key, name = (part, f"the edge {part}") if isinstance(part, Edge) else (part.name, part.name)
-        stated = {"sign": part.sign < 0, "depends_on": getattr(part, "depends_on", None) is not None}
+        stated = ["sign"] if part.sign < 0 else []
+        if isinstance(part, Node):
+            stated += [word for word in part.attributes if plan.hypothesis.node_attributes[word].needs_check]
         if (key, "") in tested or getattr(part, "role", None) in ("input", "logits"):
-            found += [f"the {word} of {name}" for word in stated if stated[word] and (key, word) not in tested]
+            found += [f"the {word} of {name}" for word in stated if (key, word) not in tested]
         else:
             found.append(name)
     return list(dict.fromkeys(found))
@@ -70,7 +73,7 @@ def _left_out(plan: Plan) -> list[str]:
 
 
 def few_prompts(checks: list[CheckRecord]) -> str:
-    """The limit of a verdict that rests on few prompts: those of its best failure, or else of its weakest pass."""
+    """A caveat, if the verdict rests on few prompts: the most behind any failure, or the fewest behind any pass."""
     failed = [check for check in checks if check.outcome == Outcome.FAIL]
     deciding = [check for check in failed or checks if not check.controls] or failed or checks
     check = (max if failed else min)(deciding, key=lambda check: check.independent or 0)
