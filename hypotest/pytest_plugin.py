@@ -22,6 +22,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--hypotest", action="store_true", help="Run each module-level ht.Hypothesis as a test.")
     add("--hypotest-seed", type=int, metavar="N", help="The seed for the order of rows and for controls.")
     add("--hypotest-model", metavar="NAME", help="A hub name or a folder, in place of each hypothesis's model.")
+    add("--hypotest-revision", metavar="NAME", help="A branch, tag or commit of a model on the hub.")
+    add("--hypotest-dtype", metavar="NAME", help="float32, bfloat16 or float16.")
+    add("--hypotest-backend", metavar="NAME", help="auto, packed or trace.")
     add("--hypotest-device", metavar="NAME", help="cpu, cuda, cuda:1 or mps. Default: CUDA if there is one.")
     add("--hypotest-plugin", action="append", default=[], metavar="FILE", help="Load a plugin file or module.")
     add("--hypotest-html", type=Path, metavar="FILE", help="Write the report as one HTML page.")
@@ -49,7 +52,8 @@ class Run:
             raise pytest.UsageError("--hypotest-html needs one process, as each worker of -n keeps its own record.")
         if self.html and self.html.suffix.lower() not in (".html", ".htm"):
             raise pytest.UsageError(_shown(f"--hypotest-html takes a name such as report.html, not {self.html.name}."))
-        options = {name: getattr(given, f"hypotest_{name}") for name in ("seed", "model", "device", "fresh", "prompts")}
+        names = "seed", "model", "revision", "dtype", "backend", "device", "fresh", "prompts"
+        options = {name: getattr(given, f"hypotest_{name}") for name in names}
         try:
             self.session = Session(plugins=given.hypotest_plugin, **options)
             check_writable(self.session.path)
@@ -89,8 +93,8 @@ class Run:
         if not self._unfinished and not hasattr(item.config, "workerinput"):  # an xdist worker runs only some items
             self._unfinished = {names[other]: other.hypothesis for other in items}
         plan = self.session.plan(names[item], item.hypothesis)
-        later = [other.hypothesis.model for other in items[items.index(item) + 1 :]]
-        loaded = self._loaded | {item.hypothesis.model: plan.lab.model}
+        later = [other.model_key for other in items[items.index(item) + 1 :]]
+        loaded = self._loaded | {item.model_key: plan.lab.model}
         self._loaded = {model: source for model, source in loaded.items() if model in later}
         result = self.session.judge(plan)
         self._unfinished.pop(names[item], None)
@@ -140,6 +144,7 @@ class HypothesisItem(pytest.Item):
     def __init__(self, *, hypothesis: Hypothesis, **options: Any) -> None:
         super().__init__(**options)
         self.hypothesis = hypothesis
+        self.model_key = repr(hypothesis.model_options), hypothesis.model
 
     def runtest(self) -> None:
         from hypotest.core.errors import InputError

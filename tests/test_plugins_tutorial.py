@@ -6,11 +6,15 @@ import sys
 import tomllib
 from pathlib import Path
 
+import networkx as nx
 import pytest
 from typer.testing import CliRunner
 
+import hypotest as ht
 from benchmarks.calibration import wired
 from hypotest.cli import app
+from hypotest.runner.scope import untested
+from hypotest.runner.session import Session
 
 TEXT = (Path(__file__).parents[1] / "docs" / "plugins.md").read_text(encoding="utf-8")
 PAGE = dict(re.findall(r"`(\w+\.(?:py|toml))`[^\n]*\n\n```(?:python|toml)\n(.*?)```", TEXT, re.DOTALL))
@@ -83,3 +87,12 @@ def test_its_own_test_passes(tutorial, monkeypatch):
     install(tutorial, monkeypatch)
     exec(PAGE["test_amplify.py"], names := {})
     names["test_contract"]()
+
+
+def test_the_example_of_a_node_attribute_is_a_default_claim_and_keeps_the_contract(tmp_path):
+    (file := tmp_path / "from_token.py").write_text(PAGE["from_token.py"])
+    graph = nx.DiGraph()
+    graph.add_node("a1.h2@END", from_token="A")
+    plan = Session(plugins=[file]).plan("h", ht.testing.tiny_hypothesis(graph))
+    assert plan.hypothesis.claims[-1] == "relays" and untested(plan) == []
+    ht.testing.check_experiment(plan.experiments["from_token"], graph)

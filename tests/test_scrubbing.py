@@ -10,6 +10,7 @@ import pytest
 
 import hypotest as ht
 import tiny
+from hypotest.core.graph import circuit_of
 from hypotest_plugins.causal_scrubbing import Scrubber
 from hypotest_plugins.donors import Donors
 
@@ -70,7 +71,7 @@ def scrubbed(plain, circuit, draws, place):
 @pytest.mark.parametrize("seed", range(6))
 def test_values_equal_a_plain_recursion(seed):
     family = tiny.FAMILIES[seed % 3]
-    circuit = hypothesis(random_graph(random.Random(seed))).circuit
+    circuit = circuit_of(random_graph(random.Random(seed)))
     lab = ht.Lab(tiny.model(family), task(), tokenizer=tiny.TOKENIZER).select([3, 4])
     scrubber, plain = Scrubber(circuit), tiny.oracle(family, lab)
     draws = scrubber.donors(lab).draws
@@ -93,7 +94,7 @@ def chain(**attributes):
 def test_donors_agree_are_other_prompts_and_come_from_the_reserve():
     lab = ht.Lab(tiny.model(), task(120), tokenizer=tiny.TOKENIZER).split(np.arange(8), np.arange(100))
     lab = lab.select(range(100, 120))
-    draws = Donors(lab, hypothesis(chain(depends_on=["parity"])).circuit).draws
+    draws = Donors(lab, circuit_of(chain(depends_on=["parity"]))).draws
     (head,) = draws.parents.values()
     donors = head.rows
     assert (donors % 2 == lab.rows % 2).all() and donors.max() < 100 and len(set(donors)) > 10
@@ -104,7 +105,7 @@ def test_donors_agree_are_other_prompts_and_come_from_the_reserve():
 def test_two_paths_that_reach_one_node_on_one_row_draw_on_their_own():
     graph = nx.DiGraph([("input", "a0.h0"), ("a0.h0", "a1.h0"), ("a1.h0", "logits"), ("a0.h0", "logits")])
     lab = ht.Lab(tiny.model(), task(120), tokenizer=tiny.TOKENIZER).select(range(32))
-    direct, later = Donors(lab, hypothesis(graph).circuit).draws.parents.values()
+    direct, later = Donors(lab, circuit_of(graph)).draws.parents.values()
     (indirect,) = later.parents.values()
     assert direct.node == indirect.node and list(direct.rows) == list(indirect.rows)
     assert (direct.random != indirect.random).mean() > 0.8

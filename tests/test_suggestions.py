@@ -9,7 +9,6 @@ import hypotest as ht
 import tiny
 from benchmarks.calibration import wired
 from hypotest_plugins import Ablation, suggestions
-from hypotest_plugins.ablation import Ablator
 
 PLAIN, BACKED_UP = wired.Wiring(), wired.Wiring(backup=True)
 
@@ -102,7 +101,7 @@ def test_the_numbers_are_those_of_the_mended_circuit(family):
     lab = tiny.lab(family, rows=24)
     lab = lab.select(lab.rows[lab.run() > lab.run(on="corrupt")])
     start = [ht.Site("head", 2, head, "END") for head in range(2)]
-    (line,) = suggestions.missing(lab, Ablator("corrupt", True), start)
+    (line,) = suggestions.missing(lab, ht.Recovery(), start)
     added = re.findall(r"a\d+\.h\d+@\w+", line)
     clean, empty, before, after = lab.run_many([[], *map(ht.Isolate, ([], start, [*start, *added]))]).mean(axis=1)
     expected = [(value - empty) / (clean - empty) for value in (before, after)]

@@ -10,6 +10,9 @@ def check(
     keywords: targets.Keywords = "",
     seed: options.Seed = None,
     model: options.Model = None,
+    revision: options.Revision = None,
+    dtype: options.Dtype = None,
+    backend: options.Backend = None,
     plugins: options.Plugins = None,
     test_prompts: options.TestPrompts = None,
     prompts: options.Prompts = None,
@@ -28,7 +31,10 @@ def check(
     from hypotest.report.plan import plan_view
     from hypotest.runner.session import Session
 
-    session, crashed = Session(seed, model, plugins=plugins or (), prompts=test_prompts), False
+    session = Session(
+        seed, model, plugins=plugins or (), prompts=test_prompts, revision=revision, dtype=dtype, backend=backend
+    )
+    crashed = False
     for name, hypothesis in hypotheses.items():
         plan = session.plan(name, hypothesis)
         crashed |= bool(plan.crashes)

@@ -26,6 +26,9 @@ def discover(
     tolerance: Annotated[float, Option(metavar="SHARE", help="How far from 1 recovery may be on them.")] = 0.04,
     seed: Annotated[int, Option(min=0, metavar="N", help="The seed for the choice of rows.")] = 0,
     model: options.Model = None,
+    revision: options.Revision = None,
+    dtype: options.Dtype = None,
+    backend: options.Backend = None,
     device: options.Device = None,
     memory: options.Memory = None,
     plugins: options.Plugins = None,
@@ -52,9 +55,8 @@ def discover(
         progress=lambda line: console(stderr=True).print(text(line, "dim")),
         metric=metric,
         seed=seed,
-        device=device,
-        memory=memory,
         plugins=plugins or (),
+        **options.lab_options(revision, dtype, backend, device, memory),
     )
     note_read(found.found_on)
     screen, fresh = console(), "" if found.fresh is None else f" {found.fresh} other pairs are left to test on."

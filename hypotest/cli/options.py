@@ -25,6 +25,9 @@ GPT2 = "openai-community/gpt2"
 TASKS = ("ioi", "induction", "greater-than")
 
 Model = Annotated[str | None, Option(metavar="NAME", help="A hub name or a folder.")]
+Revision = Annotated[str | None, Option(metavar="NAME", help="A branch, tag or commit of a model on the hub.")]
+Dtype = Annotated[str | None, Option(metavar="NAME", help="float32 (the default), bfloat16 or float16.")]
+Backend = Annotated[str | None, Option(metavar="NAME", help="auto (the default), packed or trace.")]
 Device = Annotated[str | None, Option(metavar="NAME", help="cpu, cuda, cuda:1 or mps. Default: CUDA if there is one.")]
 Memory = Annotated[float | None, Option(metavar="GB", help="The budget for activations. Default: 1 for GPT-2 small.")]
 Seed = Annotated[int | None, Option(min=0, metavar="N", help="The seed for the order of rows and for controls.")]
@@ -58,7 +61,7 @@ class ExitCode(IntEnum):
 
 
 class Exit(SystemExit):
-    """An exit whose code is ours. The parser's own 2 means a usage error, and is turned into 4."""
+    """An exit with one of hypotest's codes, which `main` tells apart from the parser's 2 for a usage error."""
 
     def __init__(self, code: ExitCode) -> None:
         super().__init__(int(code))
@@ -101,7 +104,7 @@ def quiet_stdout() -> redirect_stdout:
 
 @functools.cache
 def import_libraries() -> None:
-    """Import torch and transformers out of the garbage collector's sight: it would spend a second going over them."""
+    """Import torch and transformers with garbage collection off, which saves about a second."""
     gc.disable()
     try:
         for name in ("configuration_auto", "tokenization_auto"):
@@ -110,6 +113,13 @@ def import_libraries() -> None:
         gc.freeze()
     finally:
         gc.enable()
+
+
+def lab_options(
+    revision: str | None, dtype: str | None, backend: str | None, device: str | None, memory: float | None
+) -> dict[str, Any]:
+    """The options that say how to run the model, as `ht.Lab` takes them."""
+    return {"revision": revision, "dtype": dtype, "backend": backend or "auto", "device": device, "memory": memory}
 
 
 def task_of(

@@ -26,6 +26,9 @@ def run(
     force: options.Force = False,
     seed: options.Seed = None,
     model: options.Model = None,
+    revision: options.Revision = None,
+    dtype: options.Dtype = None,
+    backend: options.Backend = None,
     device: options.Device = None,
     memory: options.Memory = None,
     plugins: options.Plugins = None,
@@ -63,6 +66,9 @@ def run(
         count = len(hypotheses) if family else 1
         session = Session(
             *(seed, model, device, memory, plugins or (), count, thorough, vary),
+            revision=revision,
+            dtype=dtype,
+            backend=backend,
             fresh=fresh,
             ray=ray,
             workers=workers,

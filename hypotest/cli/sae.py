@@ -44,6 +44,9 @@ def train(
     seed: Annotated[int, count("The seed for the first weights and the batches.", 0)] = 0,
     as_json: options.Json = False,
     model: options.Model = options.GPT2,
+    revision: options.Revision = None,
+    dtype: options.Dtype = None,
+    backend: options.Backend = None,
     device: options.Device = None,
     memory: options.Memory = None,
     plugins: options.Plugins = None,
@@ -66,7 +69,7 @@ def train(
     from hypotest.lab.lab import Lab
 
     with options.quiet_stdout():
-        settings: dict[str, Any] = {"device": device, "memory": memory, "plugins": plugins or ()}
+        settings = options.lab_options(revision, dtype, backend, device, memory) | {"plugins": plugins or ()}
         if text is None:
             rows = options.rows_to_read(options.task_of(prompts, task, join, bos), limit, TRAINING_ROWS, all_rows)
             lab = Lab(model, rows, metric="log_probability", **settings)
@@ -101,6 +104,9 @@ def features(
     insist: Annotated[bool, Option("--insist", help="Use an SAE that was trained on another model or setup.")] = False,
     as_json: options.Json = False,
     model: options.Model = options.GPT2,
+    revision: options.Revision = None,
+    dtype: options.Dtype = None,
+    backend: options.Backend = None,
     device: options.Device = None,
     memory: options.Memory = None,
     plugins: options.Plugins = None,
@@ -116,7 +122,7 @@ def features(
     from hypotest.lab.lab import Lab
 
     with options.quiet_stdout():
-        lab = Lab(model, rows, device=device, memory=memory, plugins=plugins or ())
+        lab = Lab(model, rows, plugins=plugins or (), **options.lab_options(revision, dtype, backend, device, memory))
         attached = saes.attach(lab, sae if sae_id is None else saes.Release(sae, sae_id), site, insist=insist)
         found, fidelity = saes.candidates(attached, top, examples), saes.fidelity(attached.at(None), lab)
 

@@ -59,6 +59,9 @@ def sweep(
     as_json: options.Json = False,
     seed: Annotated[int, count("The seed for random tokens, folds, shuffles and fitting.", 0)] = 0,
     model: options.Model = options.GPT2,
+    revision: options.Revision = None,
+    dtype: options.Dtype = None,
+    backend: options.Backend = None,
     device: options.Device = None,
     memory: options.Memory = None,
     plugins: options.Plugins = None,
@@ -96,7 +99,8 @@ def sweep(
     format_of(picture := picture or home() / "sweeps" / f"{new_record_path().stem}-{kind}.svg")
     check_replaceable(picture, force)
     with options.quiet_stdout():
-        settings: dict[str, Any] = {"device": device, "memory": memory, "seed": seed, "plugins": plugins or ()}
+        settings = options.lab_options(revision, dtype, backend, device, memory)
+        settings |= {"seed": seed, "plugins": plugins or ()}
         if rows is None:
             lab = Lab(model, Task.from_texts(texts, bos), metric="negative_kl", **settings).on_texts(texts)
         else:
@@ -112,6 +116,7 @@ def sweep(
         screen.print(terminal.text(f"sweep {kind} reads the model alone, so the prompts were not used.", "yellow"))
     if as_json:
         source = {"model": lab.model.name, "revision": lab.model.revision, "task": rows and rows.name, "bos": bos}
+        source |= {"dtype": lab.model.dtype, "backend": lab.model.backend}
         print(readout.to_json(kind=kind, options=arguments, seed=seed, **source))
     readout.save(picture, top)
     note_written(picture)

@@ -128,7 +128,11 @@ class PromptRecord(BaseModel):
 
 
 class ModelRecord(BaseModel):
-    """`revision` is the hub commit, where there is one; `weights` is a digest of the weights' files or tensors."""
+    """`revision` is the hub commit, where there is one; `weights` is a digest of the weights' files or tensors.
+
+    `requested_revision` is the branch or tag that was asked for. `backend` served the ordinary runs, for the
+    `backend_reason`. Formats 1 and 2 name neither it nor `dtype`: they ran on packed, in float32.
+    """
 
     name: str
     revision: str | None
@@ -136,6 +140,10 @@ class ModelRecord(BaseModel):
     layers: int
     heads: int
     device: str
+    requested_revision: str | None = None
+    dtype: str | None = None
+    backend: str | None = None
+    backend_reason: str | None = None
 
 
 class TaskRecord(BaseModel):

@@ -54,11 +54,15 @@ class Hypothesis:
         prompts: int | None = None,
         require_correct: bool = True,
         tokenizer: Any = None,
+        revision: str | None = None,
+        dtype: Any = None,
+        backend: str = "auto",
     ) -> None:
         caller = inspect.stack(context=0)[1]
         self.place = f"{caller.filename}:{caller.lineno}"
         self.statement, self.model, self.task, self.tokenizer = statement, model, task, tokenizer
         self.metric, self.alpha, self.seed, self.max_prompts = metric, alpha, seed, max_prompts
+        self.revision, self.dtype, self.backend = revision, dtype, backend
         self.prompts, self.require_correct = prompts, require_correct
         self.experiments = list(experiments) if isinstance(experiments, Iterable) else [experiments]
         self.node_attributes: Mapping[str, Attribute] = {}
@@ -88,6 +92,11 @@ class Hypothesis:
                 if name in node.attributes
             )
         )
+
+    @property
+    def model_options(self) -> dict[str, Any]:
+        """How to open the model, as `ht.Lab` takes it."""
+        return {"revision": self.revision, "dtype": self.dtype, "backend": self.backend}
 
     @property
     def most_prompts(self) -> int:

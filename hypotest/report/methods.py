@@ -35,8 +35,11 @@ def _procedure(result: Result) -> ModuleType:
 def _setting(result: Result, versions: Mapping[str, str]) -> Iterator[str]:
     model, task, settings = result.model, result.task, result.settings
     tool = f"hypotest {versions.get('hypotest-circuits', '')}".strip()
-    revision = f" (revision {model.revision[:7]})" if model.revision else ""
+    named = ", commit ".join(filter(None, [model.requested_revision, model.revision and model.revision[:7]]))
+    revision = f" (revision {named})" if named else ""
     yield f"We used {tool} to test, on {model.name}{revision}, the hypothesis “{result.statement.rstrip('. ')}”."
+    if model.dtype:
+        yield f"The model ran in {model.dtype}, on the {model.backend} back end."
     corruption = f" and the corruption {task.corruption}" if task.corruption else ""
     yield (
         f"The task “{task.name}” had {counted(task.rows, 'distinct pair')} of clean and corrupt prompts, "

@@ -20,9 +20,16 @@ def plan_view(plan: Plan) -> RenderableType:
     split = plan.split
     tested = f"up to {plan.prompts} to test{independent(plan.design(plan.prompts).units, plan.prompts)}"
     rows = f"Rows: {split.distinct} distinct, {split.exploration} for exploration, {tested}."
-    body: list[RenderableType] = [text(plan.hypothesis.statement, "italic"), _tokens(plan), text(rows), *_size(plan)]
+    body: list[RenderableType] = [text(plan.hypothesis.statement, "italic"), _model(plan), _tokens(plan), text(rows)]
+    body += _size(plan)
     body += [_checks(plan), text(f"Scope: {scope_of(plan)}", "dim"), *(text(e, "red") for e in plan.crashes.values())]
     return Section(text(plan.name, "bold"), body)
+
+
+def _model(plan: Plan) -> Text:
+    model = plan.lab.model
+    name = f"{model.name}@{model.requested_revision}" if model.requested_revision else model.name
+    return text(f"Model: {name} in {model.dtype}, on the {model.backend} back end ({model.backend_reason}).")
 
 
 def _tokens(plan: Plan) -> Table:

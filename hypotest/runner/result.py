@@ -43,6 +43,10 @@ def result_of(plan: Plan, findings: Findings, family: int, device: str) -> schem
             layers=model.architecture.layers,
             heads=model.architecture.heads,
             device=device,
+            requested_revision=model.requested_revision,
+            dtype=model.dtype,
+            backend=model.backend,
+            backend_reason=model.backend_reason,
         ),
         task=_task(plan, findings.prompts),
         settings=schema.Settings(

@@ -2,6 +2,7 @@
 
 import functools
 import io
+import os
 import pickle
 import socket
 import sys
@@ -19,7 +20,7 @@ from hypotest.core.record_files import versions
 from hypotest.core.registry import Registry
 from hypotest.lab.lab import Lab
 from hypotest.lab.metrics import Metric
-from hypotest.models.source import ModelSource
+from hypotest.models.source import ModelSource, open_model
 from hypotest.runner.evidence.units import Unit, Values, measure
 from hypotest.runner.plan.plan import Plan
 
@@ -29,9 +30,10 @@ KEPT_MODELS, KEPT_PLANS = 2, 16
 def pack_model(plan: Plan) -> bytes:
     """A named model goes by its name, and a loaded one whole."""
     model, source = plan.hypothesis.model, plan.lab.model
-    if source.name == str(model):
-        model = str(Path(model).resolve() if Path(model).is_dir() else model)
-    return _pickled(plan, (model, source.family, source.tokenizer, source.weights))
+    if isinstance(model, str | os.PathLike):
+        model = str(Path(source.name).resolve()) if Path(source.name).is_dir() else source.name
+    options = plan.hypothesis.model_options | {"revision": source.requested_revision}
+    return _pickled(plan, (model, source.family, source.tokenizer, options, source.weights))
 
 
 def pack_plan(plan: Plan) -> bytes:
@@ -128,8 +130,8 @@ class Worker:
             raise InputError(f"{error}. Install the same packages on every machine.") from error
 
     def _unpack_model(self, reference: Any) -> ModelSource:
-        model, family, tokenizer, weights = self._unpacked(reference)
-        source = ModelSource(model, {family.model_type: family}, tokenizer, self._device)
+        model, family, tokenizer, options, weights = self._unpacked(reference)
+        source = open_model(model, {family.model_type: family} if family else {}, tokenizer, self._device, **options)
         if source.weights != weights:
             raise InputError(f"the weights of {source.name} differ from those where the run was started.")
         if self._model.cache_info().currsize == KEPT_MODELS:

@@ -33,7 +33,9 @@ from hypotest.runner.workers import Workers, ray_workers
 
 @dataclass
 class Session:
-    """`seed`, `model`, `prompts` and `require_correct` override the hypotheses' own, and `family` divides their alpha.
+    """`seed`, `model`, `revision`, `dtype`, `backend`, `prompts` and `require_correct` override the hypotheses' own.
+
+    Another `model` drops their tokenizers and revisions. `family` divides their alpha.
 
     With `save`, measurements and the record are written under `.hypotest`, and stored measurements are reused unless
     `fresh`. `thorough` goes on with all checks after one has failed. With `ray`, `run` uses up to `workers` workers.
@@ -53,6 +55,9 @@ class Session:
     workers: int | None = None
     prompts: int | None = None
     require_correct: bool | None = None
+    revision: str | None = None
+    dtype: Any = None
+    backend: str | None = None
     executor: Executor = in_process
     progress: Progress = field(default_factory=progress_bars)
 
@@ -74,11 +79,11 @@ class Session:
         if not isinstance(hypothesis, Hypothesis):
             raise InputError(f"expected an ht.Hypothesis, not {type(hypothesis).__name__}.")
         changes: dict[str, Any] = {"alpha": hypothesis.alpha / self.family}
-        for setting in ("seed", "prompts", "require_correct"):
+        if self.model is not None:
+            changes |= {"model": self.model, "tokenizer": None, "revision": None}
+        for setting in ("seed", "prompts", "require_correct", "revision", "dtype", "backend"):
             if (value := getattr(self, setting)) is not None:
                 changes[setting] = value
-        if self.model is not None:
-            changes |= {"model": self.model, "tokenizer": None}
         return self._plan(name, hypothesis.replace(**changes))
 
     def run(self, hypotheses: dict[str, Hypothesis], show: Callable[[Result], None] = lambda _: None) -> None:

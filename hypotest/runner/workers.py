@@ -122,12 +122,13 @@ class Workers:
 
     def _ship(self, plan: Plan) -> tuple[Any, Any]:
         """Put the model and the plan in Ray's object store, once each. Holding the plan keeps its id from reuse."""
-        model, tokenizer = plan.hypothesis.model, plan.hypothesis.tokenizer
-        packers = {(model, id(tokenizer)): pack_model, id(plan): pack_plan}
+        hypothesis = plan.hypothesis
+        model = hypothesis.model, id(hypothesis.tokenizer), *hypothesis.model_options.values()
+        packers = {model: pack_model, id(plan): pack_plan}
         for key, pack in packers.items():
             if key not in self._shipped:
                 self._shipped[key] = plan, self._ray.put(pack(plan))
-        return self._shipped[model, id(tokenizer)][1], self._shipped[id(plan)][1]
+        return self._shipped[model][1], self._shipped[id(plan)][1]
 
     def _take(self, plan: Plan, unit: Unit) -> _Actor | None:
         """An idle worker that has started: for choice, one that has just run the same batch of prompts."""

@@ -36,7 +36,9 @@ class ContractError(AssertionError):
 class Bench:
     def __init__(self, experiment: Experiment, hypothesis: Hypothesis, registry: Registry, device: str | None) -> None:
         self.experiment, self._registry = experiment, registry
-        self.model = open_model(hypothesis.model, families_of(registry), hypothesis.tokenizer, device)
+        self.model = open_model(
+            hypothesis.model, families_of(registry), hypothesis.tokenizer, device, **hypothesis.model_options
+        )
         others = [other for other in hypothesis.experiments if other.name != experiment.name]
         experiments = [*others, experiment]
         self.hypothesis = hypothesis.replace(

@@ -29,7 +29,7 @@ class PathPatching(ht.Experiment):
     band: tuple[float, float] = (0.7, 1.3)
 
     def default_claims(self, circuit: ht.Circuit) -> list[str]:
-        """Steering tests a direction's edges, and `checks` refuses a feature's. Other roles are left to their plugins."""
+        """Steering tests a direction's edges, and `checks` refuses a feature's. Other roles have other plugins."""
         known = WHOLE | {"direction", "features"}
         return ["wired"] if any(roles_of(circuit, edge) <= known for edge in circuit.edges) else []
 

@@ -70,6 +70,9 @@ def discover(
         found_on=found_on,
         metric=options.get("metric"),
         tokenizer=options.get("tokenizer"),
+        revision=options.get("revision"),
+        dtype=options.get("dtype"),
+        backend=options.get("backend", "auto"),
     )
     return Discovery(hypothesis, recovery, worths, found_on, None if generated else fresh)
 

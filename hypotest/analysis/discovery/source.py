@@ -21,10 +21,10 @@ graph = nx.DiGraph({mlps})
 
 discovered = ht.Hypothesis(
     {statement},
-    model={model},
+    model={model},{settings}
     task={task},
     graph=graph,
-    claims=["sufficient"],{metric}
+    claims=["sufficient"],
     found_on=[
 {found_on}
     ],
@@ -41,6 +41,9 @@ def hypothesis_file(found: Discovery, file: Path, origin: Path | str) -> str:
     if isinstance(origin, Path):
         arguments = [_beside(origin, file), *arguments, *[f"join={_literal(task.join)}"] * (task.join != " ")]
     maker = "Task.from_file" if isinstance(origin, Path) else f"tasks.{origin}"
+    settings = hypothesis.model_options | {"metric": hypothesis.metric}
+    if hypothesis.backend == "auto":
+        del settings["backend"]
     return TEMPLATE.format(
         rows=len(found.found_on),
         recovery=found.recovery,
@@ -50,7 +53,7 @@ def hypothesis_file(found: Discovery, file: Path, origin: Path | str) -> str:
         statement=_literal(hypothesis.statement),
         model=_beside(Path(hypothesis.model), file) if folder else _literal(hypothesis.model),
         task=f"ht.{maker}({', '.join(arguments)})",
-        metric=f"\n    metric={_literal(hypothesis.metric)}," if hypothesis.metric else "",
+        settings="".join(f"\n    {name}={_literal(str(value))}," for name, value in settings.items() if value),
         found_on="\n".join(f"        {_literal(prompt)}," for prompt in found.found_on),
     )
 

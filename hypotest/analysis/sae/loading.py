@@ -61,7 +61,7 @@ def validate(source: Any, site: Site, architecture: Architecture, features: Any 
 
 def check_use(source: Any, site: Site, hypothesis: Hypothesis) -> None:
     """Refuse an SAE that is known, without loading it, to be for another model or other prompts."""
-    tokenizer = open_tokenizer(hypothesis.model, hypothesis.tokenizer)
+    tokenizer = open_tokenizer(hypothesis.model, hypothesis.tokenizer, hypothesis.revision)
     prompts = Prompts(hypothesis.task, tokenizer, hypothesis.architecture.context)
     refuse(mismatches(known_config(source, site), site, model_name(hypothesis.model), prompts))
 

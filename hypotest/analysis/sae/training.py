@@ -93,7 +93,7 @@ def _folders(lab: Lab, site: Site, recipes: Sequence[Recipe]) -> list[Path]:
             "SAELens itself and load its folder."
         )
     code = files_digest([Path(recipe_module.__file__)]), versions().get("sae-lens")
-    data = lab.model.weights, short_name(lab.model.name), repr(encoded), str(site), code
+    data = lab.model.weights, lab.model.dtype, short_name(lab.model.name), repr(encoded), str(site), code
     starts = {row.bos for row in lab.prompts.encoded}
     metadata = _metadata(lab.model.name, site, starts.pop() if len(starts) == 1 else None)
 

@@ -103,6 +103,7 @@ def _shared(plan: Plan) -> list[Any]:
     lab, model = plan.lab, plan.lab.model
     return [
         (model.weights, model.config.to_json_string(), model.family, _structure(plan.hypothesis.model)),
+        (model.dtype, model.backend, plan.hypothesis.backend, model.revision),
         (type(model.tokenizer), model.tokenizer.backend_tokenizer.to_str(), model.tokenizer.bos_token_id),
         (repr(lab.prompts.encoded), lab.task.rows, lab.task.bos, lab.task.join, plan.split, plan.prompts),
         (lab.metric, lab.seed, lab.memory, versions(), [source_digest(package) for package in OWN_PACKAGES]),

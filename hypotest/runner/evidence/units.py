@@ -33,6 +33,8 @@ class Unit(NamedTuple):
 def measure(plan: Plan, unit: Unit) -> Values:
     if unit.check < 0:
         with located(f"{plan.hypothesis.place}, {plan.name}"):
+            if unit.kind == "rounding":
+                return {"rounding": plan.lab.calibration.rounding().tolist()}
             return _gap(plan.batch(unit.step))
     experiment, check = plan.checks[unit.check]
     try:

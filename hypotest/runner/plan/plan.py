@@ -78,7 +78,9 @@ def make_plan(
     """`read` holds the history's keys of the prompts that instruments have read, which are not tested."""
     with located(f"{hypothesis.place}, {name}"):
         hypothesis = declared(hypothesis, registry)
-        model = open_model(hypothesis.model, families_of(registry), hypothesis.tokenizer, device)
+        model = open_model(
+            hypothesis.model, families_of(registry), hypothesis.tokenizer, device, **hypothesis.model_options
+        )
         hypothesis = fitted(hypothesis, model.architecture)
         experiments = experiments_for(hypothesis, registry)
         checks, crashes = _checks(hypothesis, experiments)

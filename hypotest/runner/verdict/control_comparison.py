@@ -89,7 +89,14 @@ class ControlComparison:
         `hopeful` asks what it would be if every close control were beaten, and `ties_lose` if every tie were a loss.
         """
         lost = [control.lost or (ties_lose and control.tied) for control in self.controls]
-        unbeaten = lost if hopeful else [control.unbeaten for control in self.controls]
+        return self._outcome(lost, lost if hopeful else [control.unbeaten for control in self.controls])
+
+    def decide_beyond(self, noise: float) -> Outcome | None:
+        """The outcome if each control that scores within `noise` of the candidate is too close to call."""
+        lost = [control.lost and abs(control.lead) >= noise for control in self.controls]
+        return self._outcome(lost, [control.unbeaten or abs(control.lead) < noise for control in self.controls])[0]
+
+    def _outcome(self, lost: list[bool], unbeaten: list[bool]) -> tuple[Outcome | None, int]:
         shuffled = self.check.all_controls[self.control].shuffled
         if self.pool is None:
             return decide_sampled(lost, self.plan.hypothesis.alpha, self.checks, unbeaten, shuffled)

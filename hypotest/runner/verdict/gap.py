@@ -19,6 +19,14 @@ def measured_gap(evidence: Evidence, prompts: int) -> GapRecord:
     return GapRecord(outcome=Outcome.INCONCLUSIVE, clean=clean, corrupt=corrupt, correct=correct, accuracy=accuracy)
 
 
+def measured_rounding(evidence: Evidence) -> float | None:
+    """How far a precision below float32 moves the metric on an average calibration row. It may not be finite."""
+    if evidence.plan.lab.model.dtype == "float32":
+        return None
+    (values,) = evidence.get([Unit("rounding")], "rounding noise")
+    return float(np.abs(values["rounding"]).mean())
+
+
 def check_gap(evidence: Evidence) -> GapRecord:
     """Clean prompts must score above corrupt ones, and the answer must beat the foil on more than half of them."""
     plan = evidence.plan
@@ -35,6 +43,9 @@ def check_gap(evidence: Evidence) -> GapRecord:
         means = plan.design(look.prompts).resample(values, plan.hypothesis.seed, level)
         shown |= (means.chance() <= level) | [False, not (plan.hypothesis.require_correct and has_foil.any())]
         if shown.all():
+            record.rounding = measured_rounding(evidence)
+            if not np.isfinite(record.rounding or 0):
+                return GapRecord(outcome=Outcome.INCONCLUSIVE, reason=reasons.METRIC_NOT_FINITE)
             return record.model_copy(update={"outcome": Outcome.PASS})
         if (~shown & ((-means).chance() <= level)).any():
             break

@@ -40,6 +40,8 @@ class Scheduler:
     def run(self) -> Findings:
         gap, count = check_gap(self.evidence), len(self.tests)
         withhold = None if gap.outcome == Outcome.PASS else reasons.NO_GAP
+        for test in self.tests:
+            test.rounding = gap.rounding or 0.0
         thresholds = [test for test in self.tests if test.control is None]
         self._advance([(t, t.against_threshold(count, withhold)) for t in thresholds], "thresholds")
         controls = [test for test in self.tests if test.control is not None]
@@ -64,7 +66,9 @@ class Scheduler:
     def _widened(self, gap: GapRecord) -> GapRecord:
         """The gap and the accuracy on as many prompts as any threshold took."""
         prompts = max([len(gap.clean), *(test.record.prompts for test in self.tests)])
-        wide = measured_gap(self.evidence, prompts).model_copy(update={"outcome": gap.outcome})
+        wide = measured_gap(self.evidence, prompts).model_copy(
+            update={"outcome": gap.outcome, "rounding": gap.rounding}
+        )
         return wide if np.isfinite([wide.clean, wide.corrupt]).all() else gap
 
     def _untested(self) -> list[CheckRecord]:

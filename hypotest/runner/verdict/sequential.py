@@ -21,11 +21,15 @@ Steps = Generator[Unit, Values, None]
 
 @dataclass
 class Test:
-    """One line of the record: a check against its threshold or, where `control` is set, against those controls."""
+    """One line of the record: a check against its threshold or, where `control` is set, against those controls.
+
+    `rounding` is the noise of a precision below float32, in the metric's units. A margin within it decides nothing.
+    """
 
     plan: Plan
     index: int
     control: int | None = None
+    rounding: float = 0.0
 
     def __post_init__(self) -> None:
         experiment, check = self.plan.checks[self.index]
@@ -73,7 +77,14 @@ class Test:
     def _withhold(self, reason: str) -> None:
         self.record.reason, self.record.undecided, self.record.prompts_needed = reason, Undecided.WITHHELD, None
 
-    def _conclude(self, outcome: Outcome, reason: str) -> None:
+    @property
+    def _noise(self) -> float:
+        """The rounding noise as a share of the gap."""
+        return self.rounding / float(np.mean(self.record.gaps))
+
+    def _conclude(self, outcome: Outcome, reason: str, within_noise: bool = False) -> None:
+        if outcome != Outcome.INCONCLUSIVE and within_noise:
+            return self._withhold(f"{reason}, but {reasons.within_rounding(self._noise)}")
         if outcome == Outcome.FAIL and self._cannot_fail:
             return self._withhold(f"{reason}, but {self._cannot_fail}")
         self.record.outcome, self.record.reason = outcome, reason
@@ -113,7 +124,8 @@ class Test:
             record.interval = max(low or 0.0, 0.0) if record.absolute else low, high
             if outcome == Outcome.INCONCLUSIVE:
                 record.prompts_needed = threshold.prompts_needed(ratio, look)
-        self._conclude(outcome, reasons.against_threshold(record, threshold, outcome))
+        margin = min(abs(record.estimate - value) for value, _ in threshold.sides)
+        self._conclude(outcome, reasons.against_threshold(record, threshold, outcome), margin < self._noise)
         return outcome != Outcome.INCONCLUSIVE
 
     def against_controls(self, checks: int) -> Steps:
@@ -146,4 +158,5 @@ class Test:
         if comparison.prompts > record.prompts and (retested := sum(control.retested for control in controls)):
             record.facts[CLOSE_CONTROLS] = reasons.compared_again(retested, comparison.prompts)
         close = sum(control.close for control in controls)
-        self._conclude(outcome, reasons.against_controls(kept, outcome, comparison.pool, close, comparison.prompts))
+        reason = reasons.against_controls(kept, outcome, comparison.pool, close, comparison.prompts)
+        self._conclude(outcome, reason, comparison.decide_beyond(self._noise) != decided)
