@@ -83,7 +83,7 @@ def cli(tmp_path, monkeypatch, capfd, write):
 
 @pytest.fixture
 def no_weights(monkeypatch):
-    monkeypatch.setattr(ModelSource, "engine", property(lambda _: pytest.fail("the weights were loaded")))
+    monkeypatch.setattr(ModelSource, "loaded", property(lambda _: pytest.fail("the weights were loaded")))
 
 
 def records():

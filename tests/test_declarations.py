@@ -1,6 +1,7 @@
 """What a plugin declares: claims, when they are the default, node attributes, and sentences for the methods."""
 
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import networkx as nx
 import numpy as np
@@ -172,5 +173,7 @@ def test_a_plugins_attribute_tells_graphs_apart_and_a_run_reads_the_history_once
 
 
 def test_a_plugins_list_survives_graphml(tmp_path):
-    ht.write_circuit(one_node(attends=["A", "B"], label="[sic]"), tmp_path / "c.graphml")
-    assert ht.read_circuit(tmp_path / "c.graphml").nodes["a1.h2@END"] == {"attends": ["A", "B"], "label": "[sic]"}
+    plugin = SimpleNamespace(hypotest_experiments=ht.hookimpl(lambda: [Subspace()]))
+    attributes = {"fitted_on": ["A", "B"], "label": "[sic]"}
+    ht.write_circuit(one_node(**attributes), tmp_path / "c.graphml")
+    assert ht.read_circuit(tmp_path / "c.graphml", plugins=[plugin]).nodes["a1.h2@END"] == attributes

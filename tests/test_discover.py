@@ -132,13 +132,16 @@ def test_the_file_runs_from_anywhere_and_keeps_text_as_text(tmp_path, monkeypatc
 
 
 def test_the_file_keeps_the_settings_of_the_search(tmp_path):
-    found = ht.discovery.discover(WIRING.save(tmp_path / "model"), wired.task(), rows=16, mlps=True)
-    changed = found.hypothesis.replace(task=ht.tasks.greater_than(bos=False), metric="log_probability")
+    found = ht.discovery.discover(WIRING.save(tmp_path / "model"), wired.task(), rows=16, mlps=True, backend="packed")
+    changed = found.hypothesis.replace(
+        task=ht.tasks.greater_than(bos=False), metric="log_probability", revision="v1", dtype="float16"
+    )
     file = tmp_path / "found.py"
     file.write_text(hypothesis_file(type(found)(**vars(found) | {"hypothesis": changed}), file, "greater_than"))
     (read,) = hypotheses_in(file).values()
     assert read.circuit == changed.circuit and read.found_on == changed.found_on
     assert (read.task.name, read.task.bos, read.metric) == ("greater_than", False, "log_probability")
+    assert read.model_options == {"revision": "v1", "dtype": "float16", "backend": "packed"}
 
 
 @pytest.mark.parametrize(

@@ -125,9 +125,11 @@ def test_each_model_is_loaded_once(write, model, monkeypatch):
 
 def test_options_reach_the_session(write, model):
     write("a.py", "known = decoy(model='absent', expect='falsified')")
-    assert Inner("--hypotest", "--hypotest-seed=7", f"--hypotest-model={model}", "--hypotest-device=cpu").code == 0
+    how = "--hypotest-device=cpu", "--hypotest-dtype=bfloat16", "--hypotest-backend=trace"
+    assert Inner("--hypotest", "--hypotest-seed=7", f"--hypotest-model={model}", *how).code == 0
     (result,) = record()[1].hypotheses
     assert (result.settings.seed, result.model.name, result.model.device) == (7, model, "cpu")
+    assert (result.model.dtype, result.model.backend) == ("bfloat16", "trace")
 
 
 def test_a_crash_fails_whatever_was_expected(write):

@@ -128,6 +128,15 @@ def test_a_format_2_record_opens_whole_and_describes_the_bootstrap():
     assert "betting" not in text and "clip" not in text
 
 
+def test_a_format_3_record_opens_whole_and_gives_its_experiments_own_methods():
+    path = FIXTURE.with_name("record-format-3.json")
+    opened = read_record(path)
+    assert opened.format == 3 and opened.model_dump(mode="json", exclude_unset=True) == json.loads(path.read_bytes())
+    text = Page(page_html(opened)).text
+    assert text.count("the difference of means, fitted on the calibration rows") == 1
+    assert "The model ran in bfloat16" in text and "Rounding moved the metric" in text
+
+
 def test_the_page_needs_nothing_but_itself():
     page = Page(html := page_html(read_record(FIXTURE)))
     assert not page.tags & {"script", "link", "img", "iframe"} and "url(" not in html and "@import" not in html

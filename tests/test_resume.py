@@ -116,7 +116,7 @@ def test_a_second_run_measures_nothing_loads_no_weights_and_says_so(monkeypatch,
     model = WIRING.save("model")
     first, measured = counted(hypothesis(model=model), vary=True)
     assert counted(hypothesis(model=model), vary=True, fresh=True) == (first, measured)
-    monkeypatch.setattr(ModelSource, "engine", property(lambda _: pytest.fail("the weights were loaded")))
+    monkeypatch.setattr(ModelSource, "loaded", property(lambda _: pytest.fail("the weights were loaded")))
     assert counted(hypothesis(model=model), vary=True) == (first, [])
     assert counted(hypothesis(model=model, expect="falsified"), name="renamed")[1] == []
     assert re.search(r"renamed: (\d+) of \1 batches of measurements came from the store", capsys.readouterr().err)

@@ -69,7 +69,9 @@ def train(
     from hypotest.lab.lab import Lab
 
     with options.quiet_stdout():
-        settings = options.lab_options(revision, dtype, backend, device, memory) | {"plugins": plugins or ()}
+        settings: dict[str, Any] = options.lab_options(revision, dtype, backend, device, memory) | {
+            "plugins": plugins or ()
+        }
         if text is None:
             rows = options.rows_to_read(options.task_of(prompts, task, join, bos), limit, TRAINING_ROWS, all_rows)
             lab = Lab(model, rows, metric="log_probability", **settings)

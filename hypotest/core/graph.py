@@ -18,17 +18,19 @@ EDGE_ATTRIBUTES = ("into", "sign")
 GRAPH_ATTRIBUTES = ("mlps", "name", "layers", "heads", "width", "parallel", "file", "top")
 
 
-def circuit_of(graph: nx.DiGraph | Circuit) -> Circuit:
-    """For a graph outside any hypothesis. Its nodes may have the attributes that installed plugins declare."""
+def circuit_of(graph: nx.DiGraph | Circuit, registry: Registry | None = None) -> Circuit:
+    """For a graph outside any hypothesis. Its nodes' attributes are read by these plugins, or the installed ones."""
     if isinstance(graph, Circuit):
         return graph
-    circuit = as_written(graph)
-    return with_attributes(circuit, _installed() if any(node.attributes for node in circuit.nodes) else {})
+    circuit, experiments = as_written(graph), []
+    if any(node.attributes for node in circuit.nodes):
+        experiments = (registry or _installed()).provided("hypotest_experiments", object)
+    return with_attributes(circuit, declared_by(experiment for _, experiment in experiments))
 
 
 @cache
-def _installed() -> dict[str, Attribute]:
-    return declared_by(experiment for _, experiment in Registry().provided("hypotest_experiments", object))
+def _installed() -> Registry:
+    return Registry()
 
 
 def as_written(graph: nx.DiGraph) -> Circuit:

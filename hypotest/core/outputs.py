@@ -43,7 +43,7 @@ def write_output(path: Path, content: str | bytes) -> None:
 
 
 def note_written(path: Path) -> None:
-    """Without a receipt, as in a read-only folder, the next command asks for --force."""
+    """Keep the file's digest as a receipt. If that cannot be written, the next command asks for --force."""
     with suppress(InputError):
         write_atomically(_receipt(path), "")
 

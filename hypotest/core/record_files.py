@@ -1,4 +1,4 @@
-"""Reads and writes records. A file is either whole or not there."""
+"""Reads and writes records. Writes are atomic."""
 
 import json
 import os

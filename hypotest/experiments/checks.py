@@ -49,7 +49,7 @@ def options_of(experiment: Experiment) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class Controls:
-    """Stand-ins for a check's candidate, which it must beat.
+    """A null distribution for a check: alternatives to its candidate, such as random heads, which it must beat.
 
     `draw(lab, rng)` gives one at random. `pool(lab)` may give all of them but the candidate, where they are few.
     `missing` says why there can be none: the plan then leaves this control out, and the verdict's scope says so.

@@ -18,7 +18,7 @@ LARGEST_LISTING = 2000
 
 
 def matched_controls(circuit: Circuit, architecture: Architecture) -> Controls:
-    """Controls may overlap the candidate: leaving its components out would flatter a random guess."""
+    """Controls may overlap the candidate. If they could not, any guess that holds one real head would beat them."""
     for layers, name in ((1, "layer-matched components"), (BAND, f"components matched within {BAND} layers")):
         matching = _Matching(circuit, architecture, layers)
         if matching.count > (LARGEST_LISTING if matching.rewires else Controls.LARGEST_POOL):
@@ -37,7 +37,10 @@ def matched_controls(circuit: Circuit, architecture: Architecture) -> Controls:
 
 
 class _Matching:
-    """In each stratum, components that play the same role in the graph form a group, and are interchangeable."""
+    """Stratified sampling. A stratum is one kind of component in one band of `layers` layers.
+
+    Within it, components that are in the same nodes at the same positions form a group, whose order does not matter.
+    """
 
     def __init__(self, circuit: Circuit, architecture: Architecture, layers: int) -> None:
         self.circuit, self.architecture = circuit, architecture
@@ -81,7 +84,7 @@ class _Matching:
         return next(circuit for _ in repeat(None) if (circuit := self._attempt(rng)))
 
     def drawable(self) -> bool:
-        """Whether attempts soon find a pool's worth of circuits. A chain of MLPs has many choices and one valid."""
+        """Whether rejection sampling finds enough valid circuits. A chain of MLPs has many orders, one valid."""
         if not self.rewires:
             return True
         rng, found = np.random.default_rng(0), set()

@@ -28,7 +28,7 @@ KEPT_MODELS, KEPT_PLANS = 2, 16
 
 
 def pack_model(plan: Plan) -> bytes:
-    """A named model goes by its name, and a loaded one whole."""
+    """A hub name or a folder is sent as text, and a loaded model is pickled."""
     model, source = plan.hypothesis.model, plan.lab.model
     if isinstance(model, str | os.PathLike):
         model = str(Path(source.name).resolve()) if Path(source.name).is_dir() else source.name
@@ -108,7 +108,7 @@ class _Metrics(Registry):
 
 
 class Worker:
-    """Measures units. It can always rebuild what it keeps, with `fetch`, so a new one can take a dead one's place."""
+    """Measures units. It holds only caches, which `fetch` refills, so a dead worker can be replaced by a new one."""
 
     def __init__(self, device: str, fetch: Callable[[Any], bytes]) -> None:
         self._device, self._fetch = device, fetch

@@ -55,7 +55,7 @@ class _Actor:
 
 
 class Workers:
-    """Each hypothesis has a thread, and the threads take turns: one runs only while the others wait for workers."""
+    """A pool of Ray actors. Each hypothesis has a thread, which holds a shared lock unless it waits for an actor."""
 
     def __init__(self, ray: Any, device: str, count: int, resources: dict[str, int]) -> None:
         self._ray, self.device, self._count = ray, device, count
@@ -86,7 +86,7 @@ class Workers:
             self._ray.kill(actor.handle)
 
     def __call__(self, plan: Plan, units: Sequence[Unit]) -> Iterator[tuple[Unit, Values]]:
-        """A hypothesis takes only its share of the workers, since each that joins in repeats the batch's base runs."""
+        """Measure the units. A hypothesis uses only its share of the workers, as each repeats the unedited runs."""
         self._actors = self._actors or [self._new_actor() for _ in range(self._count)]
         waiting, deaths, shipped = deque(units), Counter[Unit](), self._ship(plan)
         running: dict[Any, tuple[_Actor, Unit]] = {}
@@ -131,7 +131,7 @@ class Workers:
         return self._shipped[model][1], self._shipped[id(plan)][1]
 
     def _take(self, plan: Plan, unit: Unit) -> _Actor | None:
-        """An idle worker that has started: for choice, one that has just run the same batch of prompts."""
+        """An idle worker that has started, preferably one that has just run the same batch of prompts."""
         batch = id(plan), unit.step if unit.kind in ("gap", "effects") else unit.batch
         for actor in sorted(self._actors, key=lambda actor: actor.batch != batch):
             if actor not in self._busy and self._ray.wait([actor.started], timeout=0)[0]:

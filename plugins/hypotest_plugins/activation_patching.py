@@ -1,4 +1,4 @@
-"""Activation patching: do these nodes carry a real share of the effect, or none?"""
+"""Activation patching (interchange interventions): do these nodes carry a real share of the effect, or none?"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The random side of causal scrubbing: which rows each node is computed on, along each path. It needs no model."""
+"""The resampling in causal scrubbing: which rows each node is computed on, along each path. It needs no model."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A score against controls that still tells sets of sites apart when each of them moves the whole gap."""
+"""Compares a graph with its controls under a partial patch, since full patches of both may saturate the metric."""
 
 from __future__ import annotations
 

@@ -86,7 +86,7 @@ def padding(
     own: tuple[ht.Site, ...],
     least: float,
 ) -> list[str]:
-    """For `minimal`: the sign that one of the signed groups really has, or all those that are worth too little."""
+    """For `minimal`: the opposite sign for the group `own`, or else the groups that add too little to recovery."""
     sites = list(dict.fromkeys(site for group in groups for site in group))
 
     def without(*dropped: tuple[ht.Site, ...]) -> float:

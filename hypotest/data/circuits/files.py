@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import networkx as nx
 
 from hypotest.core.errors import InputError, choose, located
-from hypotest.core.graph import as_written
+from hypotest.core.graph import as_written, circuit_of
 from hypotest.core.record_files import write_atomically
 from hypotest.data.circuits import graphs, mib
 
@@ -29,14 +29,14 @@ def read_circuit(
 
     if top is not None and (isinstance(top, bool) or not isinstance(top, Integral) or top < 1):
         raise InputError(f"top is a number of edges, from 1, not {top!r}.")
-    graph = registry_of(plugins).read_circuit(Path(path), top)
+    graph = (registry := registry_of(plugins)).read_circuit(Path(path), top)
     with located(str(path)):
         if graph is None:
             raise InputError(
                 "it is in no known circuit format. The formats are EAP-IG and MIB (.json, .pt), ACDC's save_subgraph "
                 "(.pth), auto-circuit's edge names (.json, .txt), GraphML (.graphml) and node-link JSON (.json)."
             )
-        as_written(graph)
+        circuit_of(graph, registry)
     _forget_origin(graph)
     graph.graph["file"] = Path(path).name
     if top is not None:

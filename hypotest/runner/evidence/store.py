@@ -18,8 +18,8 @@ GAP = -1
 class Store:
     """Writes are atomic, so runs can share a folder.
 
-    A check that runs only hypotest's own code is kept for good. What other code depends on cannot be known, so its
-    measurements are provisional: they last until the run ends, and an interrupted run takes them up only after one of
+    A check that runs only hypotest's own code is kept for good. A user's code may read anything, so its
+    measurements are provisional: they are deleted when the run ends, and a resumed run reuses them only after one of
     each kind has been measured again and agrees. What cannot be digested is not stored; `unstored` says why.
     """
 

@@ -87,7 +87,7 @@ def split_rows(lab: Lab, hypothesis: Hypothesis, uses: Collection[str], read_key
 
 
 def _enough_for_means(lab: Lab, order: np.ndarray) -> int:
-    """The shortest prefix that holds enough rows of every shape."""
+    """How many rows of `order` mean ablation needs, so that every prompt shape has enough to average over."""
     places: dict[object, list[int]] = defaultdict(list)
     for place, shape in enumerate(lab.select(order).shapes()):
         places[shape].append(place)

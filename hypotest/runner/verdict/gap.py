@@ -12,7 +12,7 @@ from hypotest.stats.thresholds import looks_at
 
 
 def measured_gap(evidence: Evidence, prompts: int) -> GapRecord:
-    """The unedited runs on this many test prompts, as yet without an outcome."""
+    """The metric and the accuracy on this many test prompts, before any decision."""
     batches = evidence.get([Unit("gap", step=batch) for batch in range(-(-prompts // BATCH))], "the gap")
     clean, corrupt, correct = ([v for batch in batches for v in batch[n]] for n in ("clean", "corrupt", "correct"))
     accuracy = float(np.mean(correct))

@@ -117,7 +117,7 @@ class Scheduler:
             return None
 
     def _suggest(self) -> None:
-        """Suggestions never bear on an outcome, even when making them crashes. They need rows that no run tests."""
+        """Suggestions for failed checks, made on calibration rows. A crash here changes no outcome."""
         if self.evidence.plan.split.borrowed:
             return
         failed = [test for test in self._failed() if test.control is None and test.check.mend]

@@ -1,4 +1,7 @@
-"""The two sequential tests. Each asks for units of measurement until its record is final."""
+"""The sequential tests against a threshold and against controls.
+
+Each is a generator, which yields the next measurement that it needs and is sent its values.
+"""
 
 from collections.abc import Generator
 from dataclasses import dataclass
@@ -91,7 +94,7 @@ class Test:
         self.record.undecided = Undecided.OPEN if outcome == Outcome.INCONCLUSIVE else None
 
     def against_threshold(self, checks: int, withhold: str | None) -> Steps:
-        """With `withhold`, one batch is measured, to be shown."""
+        """With a reason to `withhold` the outcome, only one batch is measured, for the report."""
         threshold = Threshold(self.check.above, self.check.below, self.plan.hypothesis.alpha, checks)
         vars(self.record).update(threshold.fields)
         withhold = (yield from self._notes()) or withhold
