@@ -16,6 +16,7 @@ from hypotest.lab.lab import Lab
 from hypotest.models.family import families_of
 from hypotest.models.source import open_model
 from hypotest.runner.evidence.units import Unit, Values, measure
+from hypotest.runner.plan.declarations import declared
 from hypotest.runner.plan.fit import fitted
 from hypotest.runner.plan.plan import Plan, make_plan
 
@@ -35,7 +36,9 @@ class ContractError(AssertionError):
 class Bench:
     def __init__(self, experiment: Experiment, hypothesis: Hypothesis, registry: Registry, device: str | None) -> None:
         self.experiment, self._registry = experiment, registry
-        self.model = open_model(hypothesis.model, families_of(registry), hypothesis.tokenizer, device)
+        self.model = open_model(
+            hypothesis.model, families_of(registry), hypothesis.tokenizer, device, **hypothesis.model_options
+        )
         others = [other for other in hypothesis.experiments if other.name != experiment.name]
         experiments = [*others, experiment]
         self.hypothesis = hypothesis.replace(
@@ -47,9 +50,8 @@ class Bench:
     def drop_unplanned_claims(self) -> None:
         """A graph may suit only some of the experiment's claims. A crash here is reported when it plans for real."""
         with suppress(Exception):
-            planned = {
-                check.claim for check in self.experiment.checks(fitted(self.hypothesis, self.model.architecture))
-            }
+            seen = fitted(declared(self.hypothesis, self._registry), self.model.architecture)
+            planned = {check.claim for check in self.experiment.checks(seen)}
             claims = [claim for claim in self.hypothesis.claims if claim in planned]
             self.hypothesis = self.hypothesis.replace(claims=claims or self.hypothesis.claims)
 

@@ -33,6 +33,8 @@ class Unit(NamedTuple):
 def measure(plan: Plan, unit: Unit) -> Values:
     if unit.check < 0:
         with located(f"{plan.hypothesis.place}, {plan.name}"):
+            if unit.kind == "rounding":
+                return {"rounding": plan.lab.calibration.rounding().tolist()}
             return _gap(plan.batch(unit.step))
     experiment, check = plan.checks[unit.check]
     try:
@@ -85,7 +87,8 @@ def _notes(plan: Plan, check: Check, unit: Unit) -> Values:
     facts = {str(name): _fact(value) for name, value in notes.facts.items()}
     withhold, cannot_fail = (str(reason) if reason else None for reason in (notes.withhold, notes.cannot_fail))
     curve = notes.curve and notes.curve.model_dump()
-    return {"facts": facts, "curve": curve, "withhold": withhold, "cannot_fail": cannot_fail}
+    methods = [notes.methods] if isinstance(notes.methods, str) else list(map(str, notes.methods))
+    return {"facts": facts, "curve": curve, "withhold": withhold, "cannot_fail": cannot_fail, "methods": methods}
 
 
 def _controls(plan: Plan, check: Check, unit: Unit) -> Values:

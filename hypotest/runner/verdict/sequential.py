@@ -1,33 +1,38 @@
-"""The two sequential tests. Each asks for units of measurement until its record is final."""
+"""The sequential tests against a threshold and against controls.
 
-import math
+Each is a generator, which yields the next measurement that it needs and is sent its values.
+"""
+
 from collections.abc import Generator
 from dataclasses import dataclass
 
 import numpy as np
 
-from hypotest.core.record import CheckRecord, ControlRecord, Curve, Outcome, Undecided
+from hypotest.core.outcomes import Outcome, Undecided
+from hypotest.core.record import CLOSE_CONTROLS, CheckRecord, ControlRecord, Curve
 from hypotest.experiments.checks import Check
-from hypotest.report.formatting import number
+from hypotest.runner import reasons
 from hypotest.runner.evidence.units import Unit, Values
 from hypotest.runner.plan.plan import Plan
-from hypotest.runner.verdict.control_comparison import Contest, scores_of
-from hypotest.stats.controls import SMALLEST_POOL, TIE
+from hypotest.runner.verdict.control_comparison import ControlComparison, scores_of
+from hypotest.stats.controls import TIE
 from hypotest.stats.ratio import Ratio
 from hypotest.stats.thresholds import Look, Threshold
 
 Steps = Generator[Unit, Values, None]
-NOT_FINITE = "the measurements are not all finite numbers"
-NO_OWN_GAP = "its baseline is not shown to score below the clean run, so there is nothing to recover"
 
 
 @dataclass
 class Test:
-    """One line of the record: a check against its threshold or, where `control` is set, against those controls."""
+    """One line of the record: a check against its threshold or, where `control` is set, against those controls.
+
+    `rounding` is the noise of a precision below float32, in the metric's units. A margin within it decides nothing.
+    """
 
     plan: Plan
     index: int
     control: int | None = None
+    rounding: float = 0.0
 
     def __post_init__(self) -> None:
         experiment, check = self.plan.checks[self.index]
@@ -40,10 +45,12 @@ class Test:
             subject=f"{check.subject} against {controls.name}" if controls else check.subject,
             undecided=Undecided.WITHHELD,
             absolute=check.absolute,
+            cut_short=False,
             nodes=[node.name for node in nodes],
             edges=[(edge.sender, edge.receiver) for edge in edges],
             controls=ControlRecord(name=controls.name, shuffled=controls.shuffled) if controls else None,
         )
+        self.methods: list[str] = []
         self._cannot_fail: str | None = None
 
     def _notes(self) -> Generator[Unit, Values, str | None]:
@@ -59,7 +66,7 @@ class Test:
                 [curve.x, curve.y, *(line for lines in curve.background.values() for line in lines)] if curve else []
             )
             self.record.curve = curve if all(np.isfinite(line).all() for line in lines) else None
-        self._cannot_fail = notes["cannot_fail"]
+        self._cannot_fail, self.methods = notes["cannot_fail"], notes["methods"]
         return notes["withhold"]
 
     def _keep(self, effects: list[float], gaps: list[float]) -> None:
@@ -73,14 +80,21 @@ class Test:
     def _withhold(self, reason: str) -> None:
         self.record.reason, self.record.undecided, self.record.prompts_needed = reason, Undecided.WITHHELD, None
 
-    def _conclude(self, outcome: Outcome, reason: str) -> None:
+    @property
+    def _noise(self) -> float:
+        """The rounding noise as a share of the gap."""
+        return self.rounding / float(np.mean(self.record.gaps))
+
+    def _conclude(self, outcome: Outcome, reason: str, within_noise: bool = False) -> None:
+        if outcome != Outcome.INCONCLUSIVE and within_noise:
+            return self._withhold(f"{reason}, but {reasons.within_rounding(self._noise)}")
         if outcome == Outcome.FAIL and self._cannot_fail:
             return self._withhold(f"{reason}, but {self._cannot_fail}")
         self.record.outcome, self.record.reason = outcome, reason
         self.record.undecided = Undecided.OPEN if outcome == Outcome.INCONCLUSIVE else None
 
     def against_threshold(self, checks: int, withhold: str | None) -> Steps:
-        """With `withhold`, one batch is measured, to be shown."""
+        """With a reason to `withhold` the outcome, only one batch is measured, for the report."""
         threshold = Threshold(self.check.above, self.check.below, self.plan.hypothesis.alpha, checks)
         vars(self.record).update(threshold.fields)
         withhold = (yield from self._notes()) or withhold
@@ -89,7 +103,7 @@ class Test:
             values = yield Unit("effects", self.index, batch)
             effects, gaps = effects + values["effects"], gaps + values["gaps"]
             if not np.isfinite([effects, gaps]).all():
-                return self._withhold(NOT_FINITE)
+                return self._withhold(reasons.NOT_FINITE)
             if withhold:
                 self._keep(effects, gaps)
                 return self._withhold(withhold)
@@ -104,27 +118,17 @@ class Test:
         means = design.resample([record.effects, record.gaps], self.plan.hypothesis.seed, threshold.fail_level(look))
         ratio = Ratio(means[0], means[1])
         if record.estimate is None or (self.check.gap and ratio.gaps.chance() > threshold.pass_level):
-            self._withhold(NO_OWN_GAP)
+            self._withhold(reasons.NO_OWN_GAP)
             return record.estimate is None and not look.early
         outcome = threshold.decide(ratio, look)
-        reason = f"the {'mean absolute ' * record.absolute}effect is {number(record.estimate)} of the gap"
         record.stopped_early, record.prompts_needed = look.early, None
         if not look.early:
             low, high = threshold.interval(ratio)
             record.interval = max(low or 0.0, 0.0) if record.absolute else low, high
-        if outcome != Outcome.INCONCLUSIVE:
-            reason += f", which is {'not ' * (outcome == Outcome.FAIL)}{threshold}"
-        elif look.early:
-            reason += f" on the first {look.prompts} prompts"
-        else:
-            record.prompts_needed = threshold.prompts_needed(ratio, look)
-            needed, few, kind = record.prompts_needed, "", ""
-            if design.units < look.prompts:  # more pairs of the same prompts would not help
-                needed = needed and math.ceil(needed * design.units / look.prompts)
-                few, kind = f" ({design.units} independent)", " independent ones"
-            settle = f"about {needed}{kind}" if needed else "only a great many more"
-            reason += f", and {look.prompts} prompts{few} cannot tell if it is {threshold}; {settle} would"
-        self._conclude(outcome, reason)
+            if outcome == Outcome.INCONCLUSIVE:
+                record.prompts_needed = threshold.prompts_needed(ratio, look)
+        margin = min(abs(record.estimate - value) for value, _ in threshold.sides)
+        self._conclude(outcome, reasons.against_threshold(record, threshold, outcome), margin < self._noise)
         return outcome != Outcome.INCONCLUSIVE
 
     def against_controls(self, checks: int) -> Steps:
@@ -135,33 +139,27 @@ class Test:
             return self._withhold(withhold)
         own = yield Unit("effects", self.index)
         if not (finite := np.isfinite([own["effects"], own["gaps"]]).all()) or np.mean(own["gaps"]) <= 0:
-            return self._withhold(NO_OWN_GAP if finite else NOT_FINITE)
+            return self._withhold(reasons.NO_OWN_GAP if finite else reasons.NOT_FINITE)
         self._keep(own["effects"], own["gaps"])
         record.estimate = float(scores_of(check, own["effects"], np.array(own["gaps"])).mean())
         if check.below is not None:
-            middle = "" if check.above is None else f" from {(check.above + check.below) / 2:g}"
-            record.facts["score"] = f"minus the {'distance of the ' * bool(middle)}effect{middle}"
-        self._conclude(Outcome.INCONCLUSIVE, "its controls were not all measured")
-        contest = Contest(self.plan, self.index, self.control, checks, own)
-        yield from contest.run()
-        if not contest.finite:
-            return self._withhold(NOT_FINITE)
-        self._settle(contest)
+            record.facts["score"] = reasons.score_below(check)
+        self._conclude(Outcome.INCONCLUSIVE, reasons.CONTROLS_UNFINISHED)
+        comparison = ControlComparison(self.plan, self.index, self.control, checks, own)
+        yield from comparison.run()
+        if not comparison.finite:
+            return self._withhold(reasons.NOT_FINITE)
+        self._settle(comparison)
 
-    def _settle(self, contest: Contest) -> None:
+    def _settle(self, comparison: ControlComparison) -> None:
         record, kept = self.record, self.record.controls
         assert kept is not None and record.estimate is not None
-        outcome, count = contest.decide()
-        controls = contest.controls[:count]
+        decided, count = comparison.decide()
+        outcome, controls = decided or Outcome.INCONCLUSIVE, comparison.controls[:count]
         kept.scores = [record.estimate - control.lead for control in controls]
-        kept.losses, kept.exhaustive = sum(control.lead <= TIE for control in controls), contest.pool is not None
-        if rematched := sum(control.rematched for control in controls) if contest.prompts > record.prompts else 0:
-            record.facts["close controls"] = f"{rematched}, placed by their distance on {contest.prompts} prompts"
-        reason = f"{kept.losses} of {count} controls did as well"
-        if contest.pool is not None and contest.pool + 1 < SMALLEST_POOL:
-            reason = f"there are only {contest.pool} controls, and a decision takes {SMALLEST_POOL - 1}"
-        elif outcome not in (Outcome.PASS, Outcome.FAIL):
-            close = sum(control.close for control in controls)
-            unclear = f"and {close} came too close to call on {contest.prompts} prompts"
-            reason += f", {unclear if close else 'which is neither a clear win nor a clear loss'}"
-        self._conclude(outcome or Outcome.INCONCLUSIVE, reason)
+        kept.losses, kept.exhaustive = sum(control.lead <= TIE for control in controls), comparison.pool is not None
+        if comparison.prompts > record.prompts and (retested := sum(control.retested for control in controls)):
+            record.facts[CLOSE_CONTROLS] = reasons.compared_again(retested, comparison.prompts)
+        close = sum(control.close for control in controls)
+        reason = reasons.against_controls(kept, outcome, comparison.pool, close, comparison.prompts)
+        self._conclude(outcome, reason, comparison.decide_beyond(self._noise) != decided)
