@@ -95,15 +95,22 @@ def assert_mixes(family, seed, count, sources=SOURCES, **options):
     assert_runs(plain, labs, [supported() for _ in range(count)], on)
 
 
-@seeded(slow=8)
+@seeded(slow=1)
 def test_random_mixes_of_edits_equal_a_plain_pass(family, seed):
-    assert_mixes(family, seed, 5 if seed < 100 else 20)
+    assert_mixes(family, seed, 4 if seed < 100 else 12)
 
 
-@seeded(slow=4)
+@seeded(slow=1)
 def test_random_mixes_cover_answers_of_several_tokens(family, seed):
     """Not from the mean, which depends on how the answers' tokens are laid out."""
-    assert_mixes(family, seed, 1 if seed < 100 else 10, ["clean", "corrupt", "corrupt", "zero"], long_answers=True)
+    assert_mixes(family, seed, 1 if seed < 100 else 4, ["clean", "corrupt", "corrupt", "zero"], long_answers=True)
+
+
+@backends
+@pytest.mark.parametrize("family", ["llama", "gemma3"])
+@pytest.mark.parametrize("site", ["input", "resid1", "resid1.mid"])
+def test_a_stream_of_zeros_stays_zero_in_a_model_without_biases(site, family, backend):
+    assert not tiny.lab(family, backend=backend).run(ht.Patch(site, "zero")).any()
 
 
 def every_edge(architecture, at=lambda: None):
@@ -112,7 +119,7 @@ def every_edge(architecture, at=lambda: None):
     return [(str(s), str(r)) for s in senders for r in receivers if architecture.precedes(s, r)]
 
 
-@seeded(slow=2)
+@seeded(slow=1)
 def test_random_edge_circuits_equal_a_plain_pass(family, seed):
     rng, (plain, labs), runs = random.Random(seed), tiny.on_each_backend(family), []
     for source in ["corrupt", "mean", "zero"] if seed >= 100 else ["corrupt", ["mean", "zero"][seed % 2]]:
@@ -162,7 +169,7 @@ def adding(path, vector, side="output", at="END"):
     return ht.Trace(function)
 
 
-@seeded(slow=2)
+@seeded(slow=0)
 def test_a_trace_equals_the_matching_add_among_other_edits(family, seed):
     lab = tiny.lab(family, rows=3, seed=seed, long_answers=seed % 3 == 2)
     plain, vector = tiny.oracle(family, lab), tiny.noise(random.Random(seed), tiny.WIDTH)

@@ -108,22 +108,23 @@ def test_the_reader_hook(extras):
 
 def test_the_family_hook(extras):
     sizes = {"num_hidden_layers": 2, "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 8}
-    config = transformers.GemmaConfig(
-        vocab_size=32, hidden_size=32, intermediate_size=48, initializer_range=0.2, **sizes
+    config = transformers.MinistralConfig(
+        sliding_window=3, vocab_size=32, hidden_size=32, intermediate_size=48, initializer_range=0.2, **sizes
     )
     torch.manual_seed(0)
-    model, task = transformers.GemmaForCausalLM(config).eval(), tiny.task()
-    with pytest.raises(ht.InputError, match="hypotest_families"):
-        ht.Lab(model, task, tokenizer=tiny.TOKENIZER)
+    model, task = transformers.MinistralForCausalLM(config).eval(), tiny.task()
+    with pytest.raises(ht.InputError, match="add its ht"):
+        ht.Lab(model, task, tokenizer=tiny.TOKENIZER).run(ht.Patch("a0"))
     lab = ht.Lab(model, task, tokenizer=tiny.TOKENIZER, metric="probability", plugins=extras)
     np.testing.assert_allclose(lab.run(), list(plain_probabilities(model, task)), rtol=1e-4)
+    assert lab.model.backend == "packed"
     model.model.layers[0].self_attn.o_proj.register_forward_hook(lambda _, __, output: 0 * output)
     np.testing.assert_allclose(lab.run(ht.Patch("a0", "zero")), list(plain_probabilities(model, task)), rtol=1e-4)
 
 
 def test_the_listing_shows_what_a_file_adds(extras):
     listing = cli("plugins", "-p", *extras).stdout
-    assert ", probability\n" in listing and ", gemma\n" in listing and "Circuit readers: extras.py, " in listing
+    assert ", probability\n" in listing and ", ministral\n" in listing and "Circuit readers: extras.py, " in listing
 
 
 @pytest.mark.parametrize(

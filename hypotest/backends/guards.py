@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from hypotest.core.errors import InputError
+from hypotest.core.errors import InputError, WeightsChanged
 
 
 def check_hooks(model: Any) -> None:
@@ -23,10 +23,6 @@ def check_modes(device: torch.device) -> None:
         raise InputError("call hypotest outside torch.autocast. For a lower precision, pass dtype='bfloat16'.")
     if torch.is_inference_mode_enabled() and torch.is_grad_enabled():
         raise InputError("gradients cannot be taken under torch.inference_mode. Use torch.no_grad in its place.")
-
-
-class WeightsChanged(InputError):
-    pass
 
 
 class SharedWeights:

@@ -107,14 +107,9 @@ class Isolate(Edit):
             )
         self.keep_mlps = self.circuit.mlps_given if keep_mlps is None else keep_mlps
         for site in self.circuit.sites():
-            if not isolable(site):
+            if not site.isolable:
                 why = "is inside one" if KINDS[site.kind].sublayer else "is the sum of all that came before it"
                 raise InputError(f"only heads and MLPs can be isolated; {site} {'is a module' if site.path else why}.")
-
-
-def isolable(site: Site) -> bool:
-    """Whether it is one of the components whose outputs add up to the residual stream."""
-    return KINDS[site.kind].on_edges and KINDS[site.kind].sublayer is not None
 
 
 class Knockout(Edit):

@@ -10,6 +10,10 @@ class InputError(ValueError):
     """Something that the user wrote is wrong. The message names the cause and the place."""
 
 
+class WeightsChanged(InputError):
+    """The model was written to while a lab was using it."""
+
+
 def unknown(kind: str, given: object, choices: Iterable[str]) -> InputError:
     """The error for a name that is not one of `choices`, with the nearest one."""
     names = list(choices)

@@ -128,6 +128,11 @@ class Site:
         return slice(self.neuron, self.neuron + 1) if self.kind == "neuron" else self.head
 
     @property
+    def isolable(self) -> bool:
+        """Whether it is a head, a layer of them or an MLP: one of the terms whose sum is the residual stream."""
+        return KINDS[self.kind].on_edges and KINDS[self.kind].sublayer is not None
+
+    @property
     def order(self) -> tuple[object, ...]:
         """Sorts sites by depth, then by head and position."""
         kind = list(KINDS).index(self.kind)

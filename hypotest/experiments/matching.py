@@ -49,15 +49,18 @@ class _Matching:
         for node in circuit.parts:
             for site in node.sites:
                 roles[site.component].append((node.name, site.at))
-        groups: dict[tuple[str, int], dict[frozenset, list[Site]]] = defaultdict(lambda: defaultdict(list))
+
+        def stratum_of(site: Site) -> tuple[str, str, int]:
+            return site.kind, site.path, site.layer // layers
+
+        groups: dict[tuple, dict[frozenset, list[Site]]] = defaultdict(lambda: defaultdict(list))
         for component, role in roles.items():
-            groups[component.kind, component.layer // layers][frozenset(role)].append(component)
-        streams = [Site("resid", layer) for layer in range(architecture.layers)]
-        everything = dict.fromkeys([*architecture.all_heads(), *architecture.all_mlps(), *streams, *roles])
-        self.strata = [
-            ([site for site in everything if (site.kind, site.layer // layers) == stratum], list(by_role.values()))
-            for stratum, by_role in groups.items()
-        ]
+            groups[stratum_of(component)][frozenset(role)].append(component)
+        choices: dict[tuple, list[Site]] = defaultdict(list)
+        kinds = {(site.kind, site.path): site for site in roles}.values()
+        for site in dict.fromkeys([*chain(*map(architecture.all_like, kinds)), *roles]):
+            choices[stratum_of(site)].append(site)
+        self.strata = [(choices[stratum], list(by_role.values())) for stratum, by_role in groups.items()]
         self.components = [site for _, listed in self.strata for group in listed for site in group]
 
     @property

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from hypotest.backends.guards import WeightsChanged
+from hypotest.core.errors import WeightsChanged
 from hypotest.core.registry import Registry
 from hypotest.experiments.checks import Check, Controls, Experiment
 from hypotest.experiments.hypothesis import Hypothesis

@@ -94,8 +94,8 @@ class ActivationPatching(ht.Experiment):
         if len(sites) == 1:
             return []
         if len(sites) > CANDIDATES:
-            guesses = ht.instruments.first_order(lab, dict.fromkeys(site.at for site in sites), steps=1)
-            sites = sorted(sites, key=lambda site: -abs(guesses.get(site, np.inf)))[:CANDIDATES]
+            guesses = np.abs(lab.attribute(sites, steps=1).mean(axis=1))
+            sites = [sites[index] for index in np.argsort(-guesses, kind="stable")[:CANDIDATES]]
         effects = measure(lab, [[site] for site in sites])
         sizes = zip(sites, shares(lab, effects), shares(lab, np.abs(effects)), strict=True)
         found = {site: effect for site, effect, size in sizes if size > self.irrelevant}

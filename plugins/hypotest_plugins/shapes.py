@@ -6,8 +6,8 @@ WHOLE = {"input", "part", "logits"}  # the roles of nodes that stand for all tha
 
 
 def isolable(circuit: ht.Circuit) -> bool:
-    """The residual stream is the sum of all that came before it, so it cannot be kept while the rest is ablated."""
-    return all(site.kind != "resid" for site in circuit.sites())
+    """Only whole heads and MLPs can be kept while the rest is ablated."""
+    return all(site.isolable for site in circuit.sites())
 
 
 def roles_of(circuit: ht.Circuit, edge: ht.Edge) -> set[str]:

@@ -66,15 +66,14 @@ class Batch:
         return tokens.of(self.base[Point("stream", depth)]).add_(change)
 
     def set_stream(self, depth: int, tokens: Tokens, stream: Tensor) -> None:
-        self._change.index_copy_(0, tokens.slots, stream - tokens.of(self.base[Point("stream", depth)]))
+        change = stream - tokens.of(self.base[Point("stream", depth)])
+        whole = len(tokens) == len(self._change)
+        self._change = change if whole else self._change.index_copy_(0, tokens.slots, change)
 
     def base_output(self, depth: int, tokens: Tokens) -> Tensor:
         """What the sublayer that follows `depth` added in the base run."""
         return tokens.of(self.base[Point("stream", depth + 1)]).sub_(tokens.of(self.base[Point("stream", depth)]))
 
     def add_output(self, depth: int, tokens: Tokens, output: Tensor) -> None:
-        difference = output - self.base_output(depth, tokens)
-        if len(tokens) == len(self._change):
-            self._change += difference
-        else:
-            self._change.index_add_(0, tokens.slots, difference)
+        """The sum comes before the difference, so that a stream of zeros stays so: a norm would magnify any residue."""
+        self.set_stream(depth + 1, tokens, self.stream(depth, tokens).add_(output))

@@ -56,6 +56,8 @@ class Traced:
 
     def run(self, chunk: Chunk, programs: Sequence[Program], budget: Budget, scored: bool) -> Iterator[Output]:
         """Runs that start at the same depth go together. A user's code sees a batch of its own run alone."""
+        for path in {op.point.path for program in programs for op in program.ops} - {""}:
+            self.module_shape(path)
         for indices in by_base(programs):
             indices.sort(key=lambda index: first_layer(programs[index], self.architecture))
             group = [programs[index] for index in indices]
