@@ -255,7 +255,7 @@ def test_mib_json_spells_out_groups_and_layers(tmp_path):
     [
         ("a.json", "m0", {"at": "END"}, "cannot hold the position of m0@END"),
         ("a.json", "m0", {"sign": "-"}, "cannot hold sign= on node 'm0'"),
-        ("a.json", "resid1", {}, "cannot hold the residual stream"),
+        ("a.json", "resid1", {}, "cannot hold the site resid1"),
         ("a.json", "a1.h1", {}, "a1.h1 is on none"),
         ("a.json", "a1.h2", {}, "the model has no a1.h2"),
         ("a.json", "m0", {"components": ["a0.h0"]}, "takes the MLPs as given"),
