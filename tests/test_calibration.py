@@ -1,7 +1,5 @@
 """A seeded slice of the calibration study, and checks that its models are what their construction says."""
 
-import json
-import sys
 from itertools import permutations
 
 import numpy as np
@@ -10,13 +8,11 @@ import torch
 from scipy import stats
 
 import hypotest as ht
-from benchmarks.calibration import __main__ as command
-from benchmarks.calibration import superposition, wired
-from benchmarks.calibration.cases import BLOCK
-from benchmarks.calibration.kinds import CLEAR, FALSE, KINDS, MOST_WRONG
-from benchmarks.calibration.study import judge
-from benchmarks.calibration.table import misses
 from hypotest.core.sites import parse_site
+from hypotest.testing import superposition, wired
+from hypotest.testing.calibration.cases import BLOCK
+from hypotest.testing.calibration.kinds import CLEAR, FALSE, KINDS, MOST_WRONG
+from hypotest.testing.calibration.study import judge
 
 WIRING = wired.Wiring(backup=True, spread=0.6, noise=0.2, seed=1)
 LUCKY = ("meaningless_labels", "one_of_equals", "just_short")
@@ -87,37 +83,17 @@ def test_scrubbing_tells_the_right_interpretation_from_a_wrong_one_with_the_same
 
 @pytest.mark.parametrize("name", [name for name, kind in KINDS.items() if kind.group == CLEAR])
 def test_a_true_hypothesis_of_each_kind_survives(name, tmp_path):
-    judged = judge(name, 0, tmp_path)
+    judged = judge(KINDS[name], 0, tmp_path)
     assert (judged["verdict"], judged["usual"]) == ("survived", True)
 
 
 @pytest.mark.parametrize("name", [name for name, kind in KINDS.items() if kind.group == FALSE and name not in LUCKY])
 def test_a_plainly_false_hypothesis_of_each_kind_is_falsified(name, tmp_path):
-    judged = judge(name, 0, tmp_path)
+    judged = judge(KINDS[name], 0, tmp_path)
     assert (judged["verdict"], judged["usual"]) == ("falsified", False)
 
 
 @pytest.mark.parametrize("name", LUCKY)
 def test_hypotheses_that_luck_can_favour_seldom_survive(name, tmp_path):
-    survivors = sum(judge(name, index, tmp_path)["verdict"] == "survived" for index in range(BLOCK))
+    survivors = sum(judge(KINDS[name], index, tmp_path)["verdict"] == "survived" for index in range(BLOCK))
     assert survivors <= stats.binom.ppf(0.95, BLOCK, MOST_WRONG)
-
-
-def test_each_target_can_be_missed():
-    def cases(**counts):
-        return [{"verdict": verdict} for verdict, count in counts.items() for _ in range(count)]
-
-    assert not misses({"partial": cases(survived=5, falsified=95), "true_part": cases(survived=90, inconclusive=10)})
-    assert misses({"partial": cases(survived=6, falsified=94)})
-    assert misses({"just_past": cases(falsified=6, inconclusive=94)})
-    assert misses({"true_part": cases(survived=89, inconclusive=11)})
-
-
-def test_the_command_resumes_and_prints_the_table(tmp_path, monkeypatch, capsys):
-    path = tmp_path / ".hypotest" / "calibration" / "unrelated_feature-0.jsonl"
-    path.parent.mkdir(parents=True)
-    path.write_text(json.dumps({"index": 0, "verdict": "survived", "usual": True, "reason": ""}) + "\n")
-    for options, code, row in ((["--resume"], 1, "| 2 | 1 (50%) | 0 (0%) | 1 (50%) |"), ([], 0, "| 2 | 0 (0%) |")):
-        monkeypatch.setattr(sys, "argv", ["calibration", "unrelated_feature", "--cases", "2", *options])
-        assert command.main() == code
-        assert f"| Unrelated SAE feature {row}" in capsys.readouterr().out

@@ -10,16 +10,16 @@ import networkx as nx
 import pytest
 
 import hypotest as ht
-from benchmarks.calibration import wired
 from hypotest.cli import main
 from hypotest.models.source import ModelSource
 from hypotest.runner.session import Session
+from hypotest.testing import wired
 
 WIRING = wired.Wiring()
 FILE = """
 import networkx as nx
 import hypotest as ht
-from benchmarks.calibration import wired
+from hypotest.testing import wired
 
 def claim(heads, statement="They write the answer.", name="heads", task=wired.task(), **options):
     graph = nx.DiGraph()

@@ -8,13 +8,13 @@ from typer.testing import CliRunner
 
 import hypotest as ht
 import tiny
-from benchmarks.calibration import wired
 from hypotest.analysis.discovery.positions import candidate_positions
 from hypotest.analysis.discovery.rows import search_rows
 from hypotest.analysis.discovery.source import hypothesis_file
 from hypotest.cli import app
 from hypotest.runner.collect import hypotheses_in
 from hypotest.runner.session import Session
+from hypotest.testing import wired
 
 WIRING = wired.Wiring()
 

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
-from benchmarks.calibration import wired
 from hypotest.cli import app
+from hypotest.testing import wired
 
 TEXT = (Path(__file__).parents[1] / "docs" / "plugins.md").read_text(encoding="utf-8")
 PAGE = dict(re.findall(r"`(\w+\.(?:py|toml))`[^\n]*\n\n```(?:python|toml)\n(.*?)```", TEXT, re.DOTALL))
@@ -68,7 +68,7 @@ def test_it_installs_by_entry_point_and_measures_a_known_share(tutorial, monkeyp
     movers, folder = wired.Wiring().heads["movers"], wired.Wiring().save(tutorial / "model")
     Path("known.py").write_text(
         "import networkx as nx\nimport hypotest as ht\nfrom amplify import Amplify\n"
-        "from benchmarks.calibration import wired\n"
+        "from hypotest.testing import wired\n"
         f"graph = nx.empty_graph({movers}, nx.DiGraph)\n"
         f"options = dict(model={folder!r}, task=wired.task(), graph=graph, claims=['amplifies'])\n"
         "twice = ht.Hypothesis('', **options)\n"

@@ -12,9 +12,9 @@ import pytest
 import transformers
 
 import hypotest as ht
-from benchmarks.calibration import wired
+from hypotest.testing import wired
 
-HEADER = "from benchmarks.calibration import wired\nimport hypotest as ht\nHypothesis = wired.Wiring().hypothesis\n"
+HEADER = "from hypotest.testing import wired\nimport hypotest as ht\nHypothesis = wired.Wiring().hypothesis\n"
 CRASHING = """
 import hypotest as ht
 

@@ -13,17 +13,17 @@ import pytest
 import torch
 
 import hypotest as ht
-from benchmarks.calibration import wired
 from hypotest.core.record import Record
 from hypotest.runner.collect import collect
 from hypotest.runner.evidence.units import Unit, measure
 from hypotest.runner.serialization import Worker, pack_model, pack_plan
 from hypotest.runner.session import Session
 from hypotest.runner.workers import staffing
+from hypotest.testing import wired
 
 WIRING = wired.Wiring()
 FILE = """
-from benchmarks.calibration import wired
+from hypotest.testing import wired
 
 wiring = wired.Wiring()
 whole = wiring.hypothesis(claims=["contributes", "sufficient", "wired", "scrubbed"], model="model", max_prompts=128)

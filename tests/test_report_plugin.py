@@ -3,7 +3,7 @@
 import numpy as np
 
 import hypotest as ht
-from benchmarks.calibration import wired
+from hypotest.testing import wired
 from test_report import Page
 
 

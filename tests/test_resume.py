@@ -15,17 +15,17 @@ import pytest
 import torch
 
 import hypotest as ht
-from benchmarks.calibration import wired
 from hypotest.core import record_files as files
 from hypotest.models.source import ModelSource
 from hypotest.runner.collect import collect
 from hypotest.runner.evidence.evidence import in_process
 from hypotest.runner.session import Session
+from hypotest.testing import wired
 from hypotest_plugins import ActivationPatching
 
 WIRING = wired.Wiring()
 FILE = """
-from benchmarks.calibration import wired
+from hypotest.testing import wired
 
 claims = ["contributes", "necessary", "sufficient", "wired", "scrubbed"]
 whole = wired.Wiring().hypothesis(claims=claims, model={model!r}, max_prompts=64)
@@ -33,7 +33,7 @@ whole = wired.Wiring().hypothesis(claims=claims, model={model!r}, max_prompts=64
 UNORDERED = """
 import networkx as nx
 import hypotest as ht
-from benchmarks.calibration import wired
+from hypotest.testing import wired
 
 wiring = wired.Wiring()
 graph = wiring.graph().subgraph({{"cue", "reader", "movers", "logits"}}).copy()

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import hypotest as ht
-from benchmarks.calibration import wired
 from hypotest.runner.session import Session
+from hypotest.testing import wired
 from hypotest_plugins import Ablation
 
 WIRING = wired.Wiring()

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import hypotest as ht
-from benchmarks.calibration import wired
+from hypotest.testing import wired
 from hypotest_plugins import SAEClamping
 
 SITE = "resid2@END"

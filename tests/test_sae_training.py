@@ -13,12 +13,12 @@ import torch
 from typer.testing import CliRunner
 
 import hypotest as ht
-from benchmarks.calibration import wired
 from hypotest.analysis.sae import training
 from hypotest.cli import app
 from hypotest.core.record_files import home
 from hypotest.models.source import ModelSource
 from hypotest.runner.session import Session
+from hypotest.testing import wired
 from test_sae_clamping import OPPOSITE, SITE, TASK, WIRING, basis, lab
 
 pytest.importorskip("sae_lens")

@@ -7,10 +7,10 @@ import networkx as nx
 import pytest
 
 import hypotest as ht
-from benchmarks.calibration import wired
 from hypotest.data.exploration import is_exploration, text_key
 from hypotest.report.methods import methods_of
 from hypotest.runner.session import Session
+from hypotest.testing import wired
 from test_plugins_tutorial import cli
 
 WIRING = wired.Wiring()

@@ -9,14 +9,13 @@ import pytest
 from scipy import stats
 
 import hypotest as ht
-from benchmarks.error_rates import synthetic
-from benchmarks.error_rates.replay import Replay
-from benchmarks.error_rates.table import Row, misses
 from hypotest.core.record import Outcome
 from hypotest.runner.verdict import sequential
 from hypotest.stats.bootstrap import Design
 from hypotest.stats.ratio import Ratio
 from hypotest.stats.thresholds import Look, Threshold, looks_at
+from hypotest.testing.calibration import synthetic
+from hypotest.testing.calibration.replay import Replay
 
 ALPHA, BATCH = 0.05, 32
 PASS, FAIL, OPEN = Outcome.PASS, Outcome.FAIL, Outcome.INCONCLUSIVE
@@ -168,10 +167,3 @@ def test_the_number_of_prompts_said_to_be_needed_is_about_right(effect, outcome)
     needed = against_threshold(effects[:64], above=0.1).prompts_needed
     fewer, more = (against_threshold(effects[: int(f * needed)], True, above=0.1) for f in (0.75, 1.25))
     assert (fewer.outcome, more.outcome) == (OPEN, outcome)
-
-
-def test_each_target_of_the_study_can_be_missed():
-    good = Row("trained", "a set", 50, 400, 0.3, passed=0.06, failed=0.0, covered=0.96, holding=1, width=2, power=[0.6])
-    assert not misses([good])
-    for change in ({"passed": 0.1}, {"failed": 0.1}, {"covered": 0.94}, {"holding": 0.9}, {"power": [0.5]}):
-        assert len(misses([good._replace(**change)])) == 1

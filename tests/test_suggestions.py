@@ -7,7 +7,7 @@ import pytest
 
 import hypotest as ht
 import tiny
-from benchmarks.calibration import wired
+from hypotest.testing import wired
 from hypotest_plugins import Ablation, suggestions
 from hypotest_plugins.ablation import Ablator
 

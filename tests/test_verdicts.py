@@ -11,12 +11,11 @@ import torch
 
 import hypotest as ht
 import tiny
-from benchmarks.calibration import wired
-from benchmarks.error_rates.trained import MEN, WOMEN
 from hypotest.report.methods import methods_of
 from hypotest.report.tables import markdown_table
 from hypotest.runner.collect import collect, examples
-from hypotest.tasks.words import OBJECTS, PLACES
+from hypotest.tasks.words import MEN, OBJECTS, PLACES, WOMEN
+from hypotest.testing import wired
 from test_report import record
 
 GPT2, PYTHIA = "openai-community/gpt2", "EleutherAI/pythia-70m"

@@ -8,10 +8,9 @@ from pathlib import Path
 
 from transformers.utils import logging
 
-from benchmarks.calibration.kinds import GPT2, KINDS
-from benchmarks.calibration.study import Judged, judge
-from benchmarks.calibration.table import misses, table
+from benchmarks.calibration.table import GPT2, KINDS, misses, table
 from hypotest.core.record_files import home
+from hypotest.testing.calibration.study import Judged, judge
 
 
 def cases_of(name: str, count: int, resume: bool, models: Path, draw: int) -> list[Judged]:
@@ -22,7 +21,7 @@ def cases_of(name: str, count: int, resume: bool, models: Path, draw: int) -> li
         file.seek(0)
         cases = [json.loads(line) for line in file]
         for index in range(len(cases), count):
-            cases.append(judge(name, index, models, draw))
+            cases.append(judge(KINDS[name], index, models, draw))
             print(json.dumps(cases[-1]), file=file, flush=True)
             print(f"{name} {index + 1}/{count}: {cases[-1]['verdict']}", file=sys.stderr)
     return cases[:count]
@@ -43,7 +42,7 @@ def main() -> int:
     names = options.kinds or [name for name, kind in KINDS.items() if kind.group != GPT2]
     with tempfile.TemporaryDirectory() as models:
         results = {
-            name: cases_of(name, options.cases or KINDS[name].count, options.resume, Path(models), options.draw)
+            name: cases_of(name, options.cases or KINDS[name].cases, options.resume, Path(models), options.draw)
             for name in names
         }
     print(table(results), "", *misses(results) or ["Every target is met."], sep="\n")

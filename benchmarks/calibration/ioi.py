@@ -5,7 +5,7 @@ from functools import cache
 import networkx as nx
 
 import hypotest as ht
-from benchmarks.calibration.cases import Case
+from hypotest.testing.calibration.cases import Case
 
 HEADS = [f"a{layer}.h{head}" for layer in range(12) for head in range(12)]
 CLAIMS = (["contributes"], ["necessary"], None)

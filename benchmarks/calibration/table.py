@@ -3,9 +3,13 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from benchmarks.calibration.kinds import CLEAR, FALSE, GPT2, KINDS, LEAST_SURVIVING, MOST_WRONG
-from benchmarks.calibration.study import Judged
+from benchmarks.calibration.ioi import random_circuit
+from hypotest.testing.calibration import kinds
+from hypotest.testing.calibration.kinds import CLEAR, FALSE, LEAST_SURVIVING, MOST_WRONG, Kind
+from hypotest.testing.calibration.study import Judged
 
+GPT2 = "random, on GPT-2"
+KINDS = kinds.KINDS | {"random_circuit": Kind(GPT2, "Random circuit on IOI", 100, random_circuit)}
 VERDICTS = ("survived", "inconclusive", "falsified")
 Results = Mapping[str, Sequence[Judged]]
 

@@ -10,11 +10,13 @@ from itertools import product
 
 import numpy as np
 
-from benchmarks.error_rates import synthetic, trained
-from benchmarks.error_rates.replay import Replay
+from benchmarks.error_rates import trained
+from benchmarks.error_rates.measures import intervals, passing
 from benchmarks.error_rates.table import Row, misses, tables
 from hypotest.core.record_files import home
 from hypotest.stats.bootstrap import Design
+from hypotest.testing.calibration import synthetic
+from hypotest.testing.calibration.replay import Replay
 
 SIZES, SAMPLES = (24, 50, 100, 1024), 400
 THRESHOLDS = (0.02, 0.05, 0.1, 0.3)  # the defaults of minimal, wired, contributes and necessary
@@ -36,8 +38,8 @@ def trained_rows(model: str, task: str, draw: int) -> Iterator[Row]:
             rng = generator(label, size, draw)
             rows = rng.integers(len(gaps), size=(SAMPLES, size))
             replay = Replay(effects[rows], gaps[rows], Design.independent, int(rng.integers(2**32)))
-            rates = replay.at_truth(truth) | replay.intervals(truth, WITH_INTERVALS)
-            power = [replay.passing(threshold, FOR_POWER) for threshold in near]
+            rates = replay.at_truth(truth) | intervals(replay, truth, WITH_INTERVALS)
+            power = [passing(replay, threshold, FOR_POWER) for threshold in near]
             yield Row("trained", label, size, SAMPLES, truth, **rates, power=power)
 
 
@@ -47,7 +49,7 @@ def synthetic_rows(draw: int, samples: int = 5 * SAMPLES) -> Iterator[Row]:
         effects, gaps = (synthetic.independent if alone else synthetic.dependent)(name, rng, (samples, size))
         design = Design.independent if alone else partial(synthetic.design_of, name, size)
         replay = Replay(effects, gaps, design, int(rng.integers(2**32)))
-        rates = replay.at_truth(synthetic.TRUTH) | replay.intervals(synthetic.TRUTH, WITH_INTERVALS)
+        rates = replay.at_truth(synthetic.TRUTH) | intervals(replay, synthetic.TRUTH, WITH_INTERVALS)
         yield Row("synthetic", name, size, samples, synthetic.TRUTH, **rates, power=[])
 
 

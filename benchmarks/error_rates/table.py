@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import stats
 
-from benchmarks.error_rates.replay import ALPHA
 from hypotest.stats.thresholds import FIRST_LOOK
+from hypotest.testing.calibration.replay import ALPHA
 
 LEAST_POWER = 0.55  # from 50 rows
 RARE = "reverse the gap"  # no test can allow for prompts that it has not seen, as a verdict on few of them says

@@ -9,7 +9,7 @@ import numpy as np
 
 import hypotest as ht
 from hypotest.lab.metrics import hypotest_metrics
-from hypotest.tasks.words import EVENTS, NOUNS, OBJECTS, PLACES
+from hypotest.tasks.words import EVENTS, MEN, NOUNS, OBJECTS, PLACES, WOMEN
 
 PROMPTS, SCREENING = 1500, 16
 MODELS = {
@@ -17,8 +17,6 @@ MODELS = {
     "pythia": "EleutherAI/pythia-70m",
     "smollm": "HuggingFaceTB/SmolLM2-135M-Instruct",
 }
-WOMEN = ["Alice", "Amy", "Anna", "Emily", "Emma", "Helen", "Jane", "Karen", "Kate", "Laura", "Lisa", "Mary", "Sarah"]
-MEN = ["Adam", "Ben", "Brian", "David", "Eric", "Frank", "George", "Henry", "James", "John", "Mark", "Paul", "Tom"]
 SUBJECTS = ["book", "key", "letter", "ticket", "doctor", "farmer", "horse", "king", "tower", "train", "window", "road"]
 
 

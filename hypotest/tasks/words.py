@@ -9,6 +9,9 @@ Maria Mark Martin Mary Matthew Michael Nancy Paul Peter Rachel Richard Robert Ru
 Susan Thomas Tom William
 """.split()
 
+WOMEN = "Alice Amy Anna Emily Emma Helen Jane Karen Kate Laura Lisa Mary Sarah".split()
+MEN = "Adam Ben Brian David Eric Frank George Henry James John Mark Paul Tom".split()
+
 PLACES = """
 store park school office station garden library hospital market beach museum restaurant
 """.split()

@@ -4,22 +4,26 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import hypotest as ht
-from benchmarks.calibration import false, ioi, near, true
-from benchmarks.calibration.cases import Case
+from hypotest.testing.calibration import false, near, true
+from hypotest.testing.calibration.cases import Case
 
 MOST_WRONG, LEAST_SURVIVING = 0.05, 0.9
-FALSE, CLEAR, NARROW, GPT2 = "false", "true, clear margin", "true, narrow margin", "random, on GPT-2"
+FALSE, CLEAR, NARROW = "false", "true, clear margin", "true, narrow margin"
 
 
 class Kind(NamedTuple):
     group: str
     label: str
-    count: int
+    cases: int
     make: Callable[[Case], ht.Hypothesis]
+
+    @property
+    def name(self) -> str:
+        return self.make.__name__
 
 
 KINDS = {
-    kind.make.__name__: kind
+    kind.name: kind
     for kind in (
         Kind(FALSE, "Random guess", 100, false.random_guess),
         Kind(FALSE, "Padded with a junk node", 80, false.junk_node),
@@ -40,6 +44,5 @@ KINDS = {
         Kind(CLEAR, "A true direction", 40, true.true_direction),
         Kind(CLEAR, "A true SAE feature", 40, true.true_feature),
         Kind(NARROW, "Effect just past its threshold", 45, near.just_past),
-        Kind(GPT2, "Random circuit on IOI", 100, ioi.random_circuit),
     )
 }

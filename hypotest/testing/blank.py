@@ -1,19 +1,9 @@
-"""A GPT-2 with all weights zero and linear norms, and a tokenizer for it: the start of every hand-wired model."""
-
-from collections.abc import Sequence
+"""A GPT-2 with all weights zero and linear norms: the start of every hand-wired model."""
 
 import torch
 import transformers
-from tokenizers import Tokenizer, models, pre_tokenizers
 
 EPSILON = 1e8  # so far above any variance that a LayerNorm only subtracts the mean
-
-
-def word_tokenizer(words: Sequence[str]) -> transformers.PreTrainedTokenizerFast:
-    """Token 0 is BOS, token 1 is unknown, and the words follow."""
-    tokenizer = Tokenizer(models.WordLevel({w: i for i, w in enumerate(["<s>", "<unk>", *words])}, unk_token="<unk>"))
-    tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
-    return transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer, bos_token="<s>", unk_token="<unk>")
 
 
 def blank_model(words: int, layers: int, heads: int, width: int) -> transformers.GPT2LMHeadModel:

@@ -14,7 +14,8 @@ import torch
 from torch import Tensor
 
 import hypotest as ht
-from benchmarks.calibration.blank import axes, blank_model, word_tokenizer
+from hypotest.testing.blank import axes, blank_model
+from hypotest.testing.tiny import word_tokenizer
 
 DIMENSIONS, WIDTH, GAP = 24, 32, 6.0
 SITE = "resid1@END"

@@ -1,6 +1,6 @@
 """A hand-wired GPT-2 of 3 layers and 16 heads a layer, whose circuit is known by construction.
 
-    wiring = wired.Wiring()                      # from benchmarks.calibration import wired
+    wiring = wired.Wiring()                      # from hypotest.testing import wired
     ht.run(wiring.hypothesis())                  # SURVIVED; `wiring.hypothesis(wiring.decoy())` is FALSIFIED
     wiring.save(folder)                          # then model=folder, with wired.task() and wiring.graph()
 
@@ -20,7 +20,7 @@ from typing import Any
 import networkx as nx
 
 import hypotest as ht
-from benchmarks.calibration.weights import ANIMALS, COLOURS, HEADS, LAYERS, OPENERS, PLACES, TOKENIZER, Weights
+from hypotest.testing.wired_weights import ANIMALS, COLOURS, HEADS, LAYERS, OPENERS, PLACES, TOKENIZER, Weights
 
 # Each upstream node: its position, the position that it reads, the column that it computes, and the port that it feeds.
 UPSTREAM = {

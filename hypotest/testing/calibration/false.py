@@ -5,8 +5,8 @@ from dataclasses import replace
 import networkx as nx
 
 import hypotest as ht
-from benchmarks.calibration import superposition, wired
-from benchmarks.calibration.cases import Case, nodes_only, writers
+from hypotest.testing import superposition, wired
+from hypotest.testing.calibration.cases import Case, nodes_only, writers
 
 
 def random_guess(case: Case) -> ht.Hypothesis:

@@ -1,11 +1,10 @@
-"""Takes many samples through the threshold test's looks, as a run would, and counts how it ends."""
+"""Runs the sequential threshold test on many samples at once, as a verdict would, and counts the outcomes."""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from hypotest.analysis.instruments.effects import ratio_interval
 from hypotest.core.record import Outcome
 from hypotest.stats.bootstrap import Design
 from hypotest.stats.ratio import Ratio
@@ -51,19 +50,3 @@ class Replay:
         outcomes = np.array([ending.outcome for ending in endings])
         shares = (outcomes == Outcome.PASS).mean(), (outcomes == Outcome.FAIL).mean(), 1 - np.mean(missed)
         return dict(zip(("passed", "failed", "covered"), map(float, shares), strict=True))
-
-    def intervals(self, truth: float, samples: int) -> dict[str, float]:
-        """For the first samples: the share of intervals that hold their estimate, and their width over Fieller's."""
-        threshold, holding, widths = Threshold(truth, None, ALPHA, checks=1), [], []
-        for ratio in filter(None, (self.ending(sample, threshold).ratio for sample in range(samples))):
-            low, high = threshold.interval(ratio)
-            holding.append((low is None or low <= ratio.estimate) and (high is None or ratio.estimate <= high))
-            fieller = ratio_interval(ratio.effects.values, ratio.gaps.values)
-            if None not in (low, high, fieller) and fieller[1] > fieller[0]:
-                widths.append((high - low) / (fieller[1] - fieller[0]))
-        return {"holding": float(np.mean(holding or [1])), "width": float(np.median(widths or [np.nan]))}
-
-    def passing(self, threshold: float, samples: int) -> float:
-        """The share of samples that are shown to be beyond a threshold, away from zero."""
-        claim = Threshold(*((threshold, None) if threshold > 0 else (None, threshold)), ALPHA, checks=1)
-        return float(np.mean([self.ending(sample, claim).outcome == Outcome.PASS for sample in range(samples)]))

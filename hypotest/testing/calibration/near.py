@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import hypotest as ht
-from benchmarks.calibration.cases import Case, nodes_only, writers
+from hypotest.testing.calibration.cases import Case, nodes_only, writers
 
 # The claim, its default threshold, and the side of it on which the claim is true.
 LIMITS = (

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from benchmarks.calibration.blank import axes, blank_model, word_tokenizer
+from hypotest.testing.blank import axes, blank_model
+from hypotest.testing.tiny import word_tokenizer
 
 COLOURS = ("red", "blue", "green", "brown")
 ANIMALS = ("cat", "dog", "fox", "owl", "hen", "cow")

@@ -9,7 +9,7 @@ from typing import Any
 import networkx as nx
 
 import hypotest as ht
-from benchmarks.calibration import superposition, wired
+from hypotest.testing import superposition, wired
 
 BLOCK = 5  # consecutive cases share a model, and never prompts or controls
 
@@ -34,7 +34,7 @@ class Case:
         rng = self.shared
         count, negative = movers or rng.randint(2, 3), rng.random() < 0.5 if negative is None else negative
         total, weights = 1 + negative * rng.uniform(0.2, 0.6), [rng.uniform(1, 2) for _ in range(count)]
-        drawn = {
+        drawn: dict[str, Any] = {
             "movers": tuple(sorted((total * weight / sum(weights) for weight in weights), reverse=True)),
             "backup": rng.random() < 0.3,
             "spread": rng.uniform(0.1, 0.6),
@@ -62,8 +62,8 @@ class Case:
     def features(self, features: Sequence[int]) -> ht.Hypothesis:
         toy, graph = superposition.Superposition(self.shared.getrandbits(32)), nx.DiGraph()
         graph.add_node(superposition.SITE, sae=toy, features=features)
-        options = {"model": self._saved(toy), "task": superposition.task(self.seed), "seed": self.seed}
-        return ht.Hypothesis("These features cause the answer.", graph=graph, **options)
+        model, task = self._saved(toy), superposition.task(self.seed)
+        return ht.Hypothesis("These features cause the answer.", graph=graph, model=model, task=task, seed=self.seed)
 
     def _saved(self, model: wired.Wiring | superposition.Superposition) -> str:
         folder = self.folder / f"{self.kind} {self.block}"

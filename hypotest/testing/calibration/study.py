@@ -5,12 +5,12 @@ from typing import TypedDict
 
 import numpy as np
 
-from benchmarks.calibration.cases import Case
-from benchmarks.calibration.kinds import KINDS
 from hypotest.core.record import Result
 from hypotest.runner.plan.plan import Plan
 from hypotest.runner.session import Session
 from hypotest.runner.verdict.control_comparison import scores_of
+from hypotest.testing.calibration.cases import Case
+from hypotest.testing.calibration.kinds import Kind
 
 MEMORY = 3  # GB, which keeps all of GPT-2's unedited runs on the shared IOI prompts
 
@@ -22,10 +22,10 @@ class Judged(TypedDict):
     reason: str
 
 
-def judge(kind: str, index: int, folder: Path, draw: int = 0) -> Judged:
+def judge(kind: Kind, index: int, folder: Path, draw: int = 0) -> Judged:
     """`folder` is for the models. A crash stops the study, as it would otherwise count as a cautious verdict."""
     session = Session(save=False, memory=MEMORY)
-    plan = session.plan(f"{kind} {index}", KINDS[kind].make(Case(kind, index, folder, draw)))
+    plan = session.plan(f"{kind.name} {index}", kind.make(Case(kind.name, index, folder, draw)))
     result = session.judge(plan)
     if result.errors:
         raise RuntimeError(f"{plan.name} crashed:\n{result.errors[0]}")

@@ -1,8 +1,8 @@
 """The kinds of true hypothesis."""
 
 import hypotest as ht
-from benchmarks.calibration import superposition, wired
-from benchmarks.calibration.cases import Case, nodes_only, writers
+from hypotest.testing import superposition, wired
+from hypotest.testing.calibration.cases import Case, nodes_only, writers
 
 EVERY_CLAIM = ["contributes", "necessary", "sufficient", "minimal", "wired", "edges_sufficient", "scrubbed"]
 
