@@ -6,9 +6,12 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from matplotlib.colors import same_color
+from PIL import Image
 
 import hypotest as ht
 from hypotest.analysis.instruments import Readout
+from hypotest.drawing.svg import BLUE
 
 ODD = ["[bold]a[/]", r"$\frac{$", "<script>&", "\x1b[2J"]
 SHOWN = [*ODD[:3], r"\x1b[2J"]
@@ -54,7 +57,7 @@ def test_a_wide_grid_lists_each_rows_largest():
 def test_a_picture_of_a_long_ranking_stays_small():
     names = np.arange(5000).astype(str)
     figure = Readout("t", "q", {"edge": names.tolist()}, names, np.arange(5000.0)).figure(top=5000)
-    assert len(figure.axes[0].patches) == 60
+    assert sum(same_color(patch.get_facecolor(), BLUE) for patch in figure.axes[0].patches) == 60
 
 
 def test_a_notebook_gets_a_picture():
@@ -73,11 +76,53 @@ def test_a_bad_picture_path_is_refused(tmp_path, name, message):
     [
         ("a.PDF", b"%PDF-", b"/Creator (hypotest)"),
         ("a.png", b"\x89PNG", b"tEXtSoftware\0hypotest"),
-        ("a.svg", b"<?xml", b"<dc:title>hypotest</dc:title>"),
+        ("a.svg", b"<?xml", b"<!-- Made by hypotest -->"),
     ],
 )
 @pytest.mark.parametrize("shape", ["grid", "ranking"])
 def test_a_picture_is_in_the_format_of_its_name_and_says_who_made_it(tmp_path, shape, name, start, marker):
     readout(shape).save(tmp_path / name)
     assert (tmp_path / name).read_bytes().startswith(start)
-    assert marker in (tmp_path / name).read_bytes()
+    assert marker in (first := (tmp_path / name).read_bytes())
+    readout(shape).save(tmp_path / name)
+    assert (tmp_path / name).read_bytes() == first
+
+
+def places(figure):
+    """Where each text is first drawn."""
+    return {text.get_text(): text.get_position() for text in reversed(figure.axes[0].texts)}
+
+
+def test_a_heat_maps_cells_lie_beside_their_labels(tmp_path):
+    values = np.array([[-2, 0, 2], [np.nan, 2, 0]])
+    grid = Readout("t", "q", {"down": ["a", "b"], "across": ["x", "y", "z"]}, values.astype(str), values)
+    grid.save(tmp_path / "grid.png")
+    image, at = Image.open(tmp_path / "grid.png").convert("RGB"), places(figure := grid.figure())
+    scale = image.width / figure.axes[0].get_xlim()[1]
+    colours = [[image.getpixel((scale * at[x][0], scale * at[y][1])) for x in "xyz"] for y in "ab"]
+    red, white, blue, grey = (103, 0, 31), (247, 247, 247), (5, 48, 97), (217, 217, 217)
+    assert colours == [[red, white, blue], [grey, blue, white]]
+
+
+def test_a_bar_runs_from_zero_to_its_value_beside_its_name():
+    figure = readout("ranking").figure()
+    at, axes = places(figure), figure.axes[0]
+    bars = [patch for patch in axes.patches if same_color(patch.get_facecolor(), BLUE)]
+    for bar, index in zip(bars, np.argsort(-np.abs(VALUES)), strict=True):
+        box = bar.get_extents().transformed(axes.transData.inverted())
+        ends = (box.intervalx - at["0"][0]) / (at["1"][0] - at["0"][0])
+        assert ends == pytest.approx(sorted([0, VALUES[index]]), abs=0.002)
+        assert box.ymin < at[SHOWN[index]][1] < box.ymax
+
+
+@pytest.mark.parametrize("values", [[np.nan, np.nan], [0, 0], [np.inf, 1], [[np.nan]], [[0, 0]], [[np.inf, -1]]])
+@pytest.mark.parametrize("ranked", [True, False])
+def test_any_values_can_be_drawn(values, ranked, tmp_path):
+    values = np.array(values, float)
+    axes = {f"axis {index}": list("ab"[:size]) for index, size in enumerate(values.shape)}
+    drawn = Readout("t", "q", axes, np.full(values.shape, "cell"), values, (values - 1, values + 1), ranked=ranked)
+    drawn.save(tmp_path / "picture.svg")
+    shapes = ElementTree.parse(tmp_path / "picture.svg").iterfind(".//{*}g/*")
+    written = [value for shape in shapes for name, value in shape.items() if "href" not in name]
+    assert written and not any("nan" in value or "inf" in value for value in written)
+    assert "q" in places(drawn.figure())

@@ -115,9 +115,10 @@ def test_latex_compiles_with_no_package(tmp_path):
 
 def test_a_result_saves_itself_as_a_figure_a_page_or_a_record(tmp_path):
     result = saved("one_mover")
-    for name in ("fig.svg", "page.html", "record.json"):
+    for name in ("fig.svg", "fig.pdf", "fig.png", "page.html", "record.json"):
         result.save(tmp_path / name)
     assert result.checks[0].subject in "".join(ElementTree.parse(tmp_path / "fig.svg").getroot().itertext())
+    assert [(tmp_path / name).read_bytes()[:4] for name in ("fig.pdf", "fig.png")] == [b"%PDF", b"\x89PNG"]
     assert result.statement in (tmp_path / "page.html").read_text(encoding="utf-8")
     assert read_record(tmp_path / "record.json").hypotheses == [result]
     with pytest.raises(InputError, match=r"choices are: \.svg"):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from hypotest.core.record import CheckRecord, Curve, EdgeRecord, NodeRecord
-from hypotest.report import svg
+from hypotest.drawing import svg
 from hypotest.report.circuit import circuit_figure
 from hypotest.report.effects import strips_of
 from hypotest.report.figures import figures_of

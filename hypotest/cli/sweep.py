@@ -84,10 +84,10 @@ def sweep(
     options.import_libraries()
 
     from hypotest.analysis.instruments import show_progress
-    from hypotest.analysis.instruments.picture import format_of
     from hypotest.core.outputs import check_replaceable, note_written
     from hypotest.core.record_files import home, new_record_path
     from hypotest.data.task import Task
+    from hypotest.drawing.files import format_of
     from hypotest.lab.lab import Lab
     from hypotest.report import terminal
 

@@ -243,7 +243,7 @@ class Result(BaseModel):
         return list(dict.fromkeys(check.error for check in checks if check.error))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """By the name's ending: the figure of effects (.svg), the page (.html) or a record (.json)."""
+        """By the name's ending: the figure of effects (.svg, .pdf, .png), the page (.html) or a record (.json)."""
         from hypotest.report.figures import save_result
 
         save_result(self, Path(path))

@@ -8,10 +8,12 @@ from collections.abc import Iterator
 from markupsafe import Markup
 
 from hypotest.core.record import EdgeRecord, NodeRecord, Result
-from hypotest.report import svg
+from hypotest.drawing import svg
+from hypotest.drawing.chart import turned
+from hypotest.drawing.svg import label, path, tag, through
 from hypotest.report.layout import Pair, Point, Route, packed, routed, rows_of
+from hypotest.report.looks import LOOKS
 from hypotest.report.outcomes import Part, Standing, standings_of
-from hypotest.report.svg import LOOKS, label, path, tag, through
 
 MOST_ROUTED = 60  # nodes, or edges; a larger circuit is packed into rows of small boxes
 GUTTER, PAD, LINE, NARROWEST = 52, 14, 14, 300
@@ -49,17 +51,18 @@ def circuit_figure(result: Result) -> Markup:
 
 
 def _lines(node: NodeRecord, dense: bool) -> list[str]:
-    """The name, then what it stands for."""
-    name = svg.shortened(node.name, 90 if dense else 190) + " (-)" * (node.sign < 0)
+    """The lines of a node's box: its name, then its sites and attributes."""
+    name = svg.shortened(node.name, 90 if dense else 190) + (" (-)" if node.sign < 0 else "")
     components, positions = zip(*(site.partition("@")[::2] for site in node.sites), strict=True)
     shared = positions[0] if len(set(positions)) == 1 else ""
     sites = " ".join(components if shared else node.sites)
+    position = f"at {shared}" if shared and "@" not in node.name else ""
     about = [
         "" if node.name in (sites, *node.sites) else sites,
-        "direction" * (node.role == "direction"),
-        f"features {', '.join(map(str, node.features))}" * bool(node.features),
+        "direction" if node.role == "direction" else "",
+        f"features {', '.join(map(str, node.features))}" if node.features else "",
         "" if node.clamp is None else f"clamped to {node.clamp:g}",
-        ", ".join(filter(None, [f"at {shared}" * bool(shared and "@" not in node.name), "redundant" * node.redundant])),
+        ", ".join(filter(None, [position, "redundant" if node.redundant else ""])),
         f"depends on {', '.join(node.depends_on)}" if node.depends_on else "",
     ]
     wrapped = (textwrap.wrap(svg.shortened(words, 1000), 24, max_lines=4, placeholder=" …") for words in about)
@@ -72,7 +75,9 @@ def _size(lines: list[str], dense: bool) -> Point:
 
 
 def _note(parallel: list[EdgeRecord], standing: Standing) -> str:
-    ports = ", ".join(edge.into + " (-)" * (edge.sign < max(e.sign for e in parallel)) for edge in parallel)
+    """An edge's label: its outcome's mark, and the inputs (q, k, v) that it enters."""
+    highest = max(edge.sign for edge in parallel)
+    ports = ", ".join(f"{edge.into} (-)" if edge.sign < highest else edge.into for edge in parallel)
     return f"{'' if standing.joint else LOOKS[standing.status].mark} {'' if ports == 'qkv' else ports}".strip()
 
 
@@ -107,10 +112,10 @@ def _arrow(route: Route, standing: Standing, note: str, negative: bool) -> Itera
         yield path(steps, look.colour, 0.8, stroke_dasharray=look.dashes, stroke_opacity=0.3 if standing.joint else 0.7)
         return
     (x0, y0), (x1, y1) = route.points[-1], route.tip
-    turned = f"translate({x1:.1f} {y1:.1f}) rotate({math.degrees(math.atan2(y1 - y0, x1 - x0)):.0f})"
+    angle = math.degrees(math.atan2(y1 - y0, x1 - x0))
     yield path(steps, look.colour, 1.7 if look.mark else 0.8, stroke_dasharray=look.dashes)
     head = "M-9 0H-3M-3 -6V6" if negative else "M-8 -3L-1 0L-8 3Z"
-    yield path(head, look.colour, 1.7, fill=look.colour, transform=turned)
+    yield path(head, look.colour, 1.7, fill=look.colour, transform=turned(x1, y1, angle))
     yield label(note, *route.label, fill=look.colour, font_weight="bold", font_size=12)
 
 
@@ -118,7 +123,7 @@ def _guide(row: list[NodeRecord], y: float, width: float) -> Iterator[Markup]:
     if layers := [layer for node in row if node.role not in ("input", "logits") for layer in node.layers]:
         low, high = min(layers), max(layers)
         yield path(f"M{GUTTER - 4} {y:.1f}H{width:.0f}", svg.RULE, 0.7)
-        yield label(f"L{low}" + f"-{high}" * (high > low), GUTTER - 9, y, "end")
+        yield label(f"L{low}-{high}" if high > low else f"L{low}", GUTTER - 9, y, "end")
 
 
 def _key(standings: set[Standing], remarks: list[str], y: float) -> Iterator[Markup]:
@@ -130,7 +135,7 @@ def _key(standings: set[Standing], remarks: list[str], y: float) -> Iterator[Mar
 
 
 def _remarks(result: Result, standings: dict[Part, Standing], dense: bool) -> list[str]:
-    """What this drawing needs explained."""
+    """The notes below the legend, for the marks that this circuit has."""
     joint = {type(part) for part, standing in standings.items() if standing.joint}
     needed = {
         "A white box was tested only together with other nodes.": str in joint,

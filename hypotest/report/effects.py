@@ -1,4 +1,4 @@
-"""Each check as a strip: its effect and interval against its threshold, or its score against its controls' scores."""
+"""A forest plot of checks. Each row (strip) has an effect, interval and threshold, or a score and its controls'."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -8,9 +8,11 @@ from itertools import groupby
 from markupsafe import Markup
 
 from hypotest.core.record import CheckRecord
-from hypotest.report import svg
+from hypotest.drawing import svg
+from hypotest.drawing.chart import Axis
+from hypotest.drawing.svg import label, path, tag
 from hypotest.report.formatting import effect_of, estimate_of, interval_of, limits_of, spoken, status_of
-from hypotest.report.svg import Axis, label, path, tag
+from hypotest.report.looks import PASSING, look_of
 
 WIDTH, HEIGHT, TICKS, MARGIN = 300, 34, 16, 10
 BIN = 5
@@ -19,7 +21,7 @@ ROWS_PER_TICKS = 15
 
 @dataclass(frozen=True)
 class Strip:
-    """`number` counts the hypothesis's checks from 1. Neighbours share an axis, and the last of them labels it."""
+    """One check's row. `number` counts from 1. Adjacent rows share an axis, whose ticks the `labelled` ones print."""
 
     number: int
     check: CheckRecord
@@ -34,7 +36,7 @@ class Strip:
         check, axis = self.check, self.axis
         if check.estimate is None:
             return []
-        look, ticks = svg.look_of(status_of(check)), axis.ticks()
+        look, ticks = look_of(status_of(check)), axis.ticks()
         grid = [path("".join(f"M{x:.1f} 0V{HEIGHT}" for x, _ in ticks), svg.RULE)]
         if axis.low < 0 < axis.high:
             grid.append(path(f"M{axis(0):.1f} 0V{HEIGHT}", svg.FAINT))
@@ -55,12 +57,12 @@ def _passing(check: CheckRecord, axis: Axis) -> list[Markup]:
     above, below = limits_of(check)
     left, right = axis.start if above is None else axis(above), axis.end if below is None else axis(below)
     limits = "".join(f"M{axis(limit):.1f} 0V{HEIGHT}" for limit in (above, below) if limit is not None)
-    shade = tag("rect", x=left, width=right - left, height=HEIGHT, fill=svg.PASSING)
+    shade = tag("rect", x=left, width=right - left, height=HEIGHT, fill=PASSING)
     return [shade, path(limits, svg.INK, stroke_dasharray="3 2")]
 
 
 def _interval(check: CheckRecord, axis: Axis, colour: str) -> Iterator[Markup]:
-    """An end that is open, or off the axis, is an arrow."""
+    """The error bar. An end that is unbounded, or off the axis, is drawn as an arrow."""
     if check.interval is None:
         return
     middle, ends = HEIGHT // 2, []
@@ -75,7 +77,7 @@ def _interval(check: CheckRecord, axis: Axis, colour: str) -> Iterator[Markup]:
 
 
 def _bars(scores: list[float], estimate: float, axis: Axis) -> Iterator[Markup]:
-    """A histogram whose bins meet at the candidate, so that no bar mixes higher scores with lower ones."""
+    """A histogram of the controls. A bin edge lies at the hypothesis's score, so no bar mixes higher and lower ones."""
     own = axis(estimate)
     bins = Counter((axis(score) - own) // BIN for score in scores)
     unit = min(6, (HEIGHT - 4) / max(bins.values(), default=1))
@@ -85,7 +87,7 @@ def _bars(scores: list[float], estimate: float, axis: Axis) -> Iterator[Markup]:
 
 
 def _axis(checks: list[CheckRecord]) -> Axis:
-    """A very wide interval runs off the axis, and does not squeeze the others."""
+    """An axis for these checks. A very wide interval is cut off, so that it does not squeeze the others."""
     values = [0.0]
     for check in checks:
         values += [value for value in (check.estimate, *limits_of(check)) if value is not None]
@@ -124,7 +126,7 @@ def effects_figure(checks: list[CheckRecord], interval: str) -> Markup:
         y += 24
         for strip in strips:
             check, status, middle = strip.check, status_of(strip.check), HEIGHT // 2
-            look, numbers = svg.look_of(status), f"{effect_of(check)} {interval_of(check)}"
+            look, numbers = look_of(status), f"{effect_of(check)} {interval_of(check)}"
             if check.controls and check.controls.scores:
                 numbers = (
                     f"score {estimate_of(check)} ({check.controls.losses} of {len(check.controls.scores)} did as well)"

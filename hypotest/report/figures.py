@@ -1,4 +1,4 @@
-"""The page's figures as SVG files."""
+"""The page's figures as files."""
 
 import re
 from collections.abc import Iterator
@@ -8,6 +8,7 @@ from hypotest.core.errors import choose, located
 from hypotest.core.outputs import write_output
 from hypotest.core.record import Record, Result
 from hypotest.core.record_files import record_of
+from hypotest.drawing.files import EXTENSIONS, format_of, rendered
 from hypotest.report.circuit import circuit_figure
 from hypotest.report.effects import effects_figure
 from hypotest.report.formatting import interval_heading
@@ -26,14 +27,15 @@ def figures_of(record: Record) -> dict[str, str]:
 
 
 def save_result(result: Result, path: Path) -> None:
-    views = {
-        ".svg": lambda: effects_figure(result.checks, interval_heading(result)),
-        ".html": lambda: page_html(record_of([result])),
-        ".json": lambda: record_of([result]).model_dump_json(),
-    }
+    """By the extension: the figure of effects, the page, or a record."""
     with located(f"cannot write {path}"):
-        choose("extension", path.suffix.lower(), views)
-    write_output(path, views[path.suffix.lower()]())
+        choose("extension", extension := path.suffix.lower(), [*EXTENSIONS, ".html", ".json"])
+    if extension == ".html":
+        write_output(path, page_html(record_of([result])))
+    elif extension == ".json":
+        write_output(path, record_of([result]).model_dump_json())
+    else:
+        write_output(path, rendered(effects_figure(result.checks, interval_heading(result)), format_of(path)))
 
 
 def _figures(result: Result) -> Iterator[tuple[str, str]]:

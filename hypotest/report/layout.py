@@ -35,7 +35,7 @@ class Layout:
 
 
 def rows_of(nodes: list[NodeRecord], pairs: Iterable[Pair]) -> list[list[NodeRecord]]:
-    """By first layer: the stream, then heads, then the MLP. A node moves up if it must, to be above its senders."""
+    """Rows by layer and, within one, residual stream, heads, MLP. A node is moved up to be above all its senders."""
     senders, rows = defaultdict(list), defaultdict(list)
     for sender, receiver in pairs:
         senders[receiver].append(sender)

@@ -10,7 +10,8 @@ from markupsafe import Markup
 
 from hypotest.core.outputs import write_output
 from hypotest.core.record import Record, Result
-from hypotest.report import circuit, effects, formatting, methods, outcomes, plots, spread, svg
+from hypotest.drawing import svg
+from hypotest.report import circuit, effects, formatting, looks, methods, outcomes, plots, spread
 
 
 @cache
@@ -27,7 +28,7 @@ def _templates() -> jinja2.Environment:
         "Counter": Counter,
         **{
             module.__name__.split(".")[-1]: module
-            for module in (circuit, effects, methods, outcomes, plots, spread, svg, formatting)
+            for module in (circuit, effects, methods, outcomes, plots, spread, looks, formatting)
         },
     }
     return environment

@@ -1,41 +1,21 @@
-"""The figures with two axes: a check's prompts, and its curve."""
+"""A check's scatter plot of prompts, and its curve (such as steering's dose-response curve)."""
 
-from collections.abc import Iterable
 from itertools import cycle
 
 from markupsafe import Markup
 
 from hypotest.core.record import Curve
-from hypotest.report import svg
+from hypotest.drawing import svg
+from hypotest.drawing.chart import Axis, dots, frame, legend_line
+from hypotest.drawing.svg import BLUE, path, tag, through
 from hypotest.report.formatting import spoken
+from hypotest.report.looks import PASSING
 from hypotest.report.spread import Spread
-from hypotest.report.svg import Axis, label, path, tag, through
 
 WIDTH, HEIGHT = 360, 250
 LEFT, RIGHT, TOP, BOTTOM = 54, WIDTH - 10, 10, HEIGHT - 40
-BLUE = "#2b5fa8"
-BACKGROUNDS = [("#7b8494", None), ("#c77d1e", "4 3"), ("#8a5cb8", "1 3")]
-MOST_LINES = 100  # of each kind, behind a curve
-
-
-def _frame(x: Axis, y: Axis, x_label: str, y_label: str) -> list[Markup]:
-    across, up = x.ticks(), y.ticks()
-    grid = [f"M{at:.1f} {TOP}V{BOTTOM}" for at, _ in across] + [f"M{LEFT} {at:.1f}H{RIGHT}" for at, _ in up]
-    turned = f"translate(9 {(TOP + BOTTOM) / 2}) rotate(-90)"
-    return [
-        path("".join(grid), svg.RULE, 0.7),
-        path(f"M{LEFT} {TOP}V{BOTTOM}H{RIGHT}", svg.FAINT),
-        *(label(words, at, BOTTOM + 11, font_size=10) for at, words in across),
-        *(label(words, LEFT - 5, at, "end", font_size=10) for at, words in up),
-        label(svg.shortened(x_label, 310), (LEFT + RIGHT) / 2, HEIGHT - 11, fill=svg.INK),
-        label(svg.shortened(y_label, 220), 0, 0, fill=svg.INK, transform=turned),
-    ]
-
-
-def _dots(points: Iterable[tuple[float, float]], colour: str, size: float, opacity: float = 1) -> Markup:
-    """One element for any number of dots: each is a round-capped line of no length to speak of."""
-    steps = "".join(f"M{x:.1f} {y:.1f}h.01" for x, y in points)
-    return path(steps, colour, size, stroke_linecap="round", stroke_opacity=opacity)
+BACKGROUNDS = [("#7b8494", None), (svg.ORANGE, "4 3"), ("#8a5cb8", "1 3")]
+MOST_LINES = 100  # control curves of each kind
 
 
 def spread_figure(spread: Spread, metric: str) -> Markup:
@@ -55,10 +35,10 @@ def spread_figure(spread: Spread, metric: str) -> Markup:
         f"Each prompt's {spread.y_label} against its {spread.x_label}",
         WIDTH,
         HEIGHT,
-        *([path(region, "none", fill=svg.PASSING)] if limits else []),
-        *_frame(x, y, f"{spread.x_label} ({spoken(metric)})", f"{spread.y_label} ({spoken(metric)})"),
+        *([path(region, "none", fill=PASSING)] if limits else []),
+        *frame(x, y, f"{spread.x_label} ({spoken(metric)})", f"{spread.y_label} ({spoken(metric)})"),
         *(path(through(border(limit, 0)), svg.INK, stroke_dasharray="3 2") for limit in limits),
-        _dots(((x(point.x), y(point.y)) for point in spread.points), BLUE, 3 if many else 5, 0.7),
+        dots(((x(point.x), y(point.y)) for point in spread.points), BLUE, 3 if many else 5, 0.7),
         *(
             tag("circle", tag("title", f"row {p.prompt.row}"), cx=x(p.x), cy=y(p.y), r=5, fill="none", stroke=svg.INK)
             for p in worst
@@ -75,17 +55,15 @@ def curve_figure(curve: Curve) -> Markup:
     def points(line: list[float]) -> list[tuple[float, float]]:
         return [(x(across), y(up)) for across, up in zip(curve.x, line, strict=False)]
 
-    parts = _frame(x, y, curve.x_label, curve.y_label)
+    parts = list(frame(x, y, curve.x_label, curve.y_label))
     keys: list[tuple[str, str, float, str | None]] = [("the hypothesis", BLUE, 2.5, None)]
     for (name, lines), (colour, dashes) in zip(behind.items(), cycle(BACKGROUNDS)):
         steps = "".join(through(points(line)) for line in lines[:MOST_LINES])
         parts.append(path(steps, colour, stroke_opacity=0.45, stroke_dasharray=dashes))
-        count = f"{MOST_LINES} of " * (len(lines) > MOST_LINES) + str(len(lines))
+        count = f"{MOST_LINES} of {len(lines)}" if len(lines) > MOST_LINES else len(lines)
         keys.append((f"{svg.shortened(name, 220)} ({count})", colour, 1.2, dashes))
-    parts += [path(through(points(curve.y)), BLUE, 2.5), _dots(points(curve.y), BLUE, 7)]
+    parts += [path(through(points(curve.y)), BLUE, 2.5), dots(points(curve.y), BLUE, 7)]
     keys = keys if behind else []
     for index, (name, colour, width, dashes) in enumerate(keys):
-        height = HEIGHT + 10 + 16 * index
-        parts.append(path(f"M{LEFT} {height}h22", colour, width, stroke_dasharray=dashes))
-        parts.append(label(name, LEFT + 28, height, "start"))
+        parts += legend_line(name, LEFT, HEIGHT + 10 + 16 * index, colour, width, dashes)
     return svg.picture(f"{curve.y_label} against {curve.x_label}", WIDTH, HEIGHT + 4 + 16 * len(keys), *parts)

@@ -1,4 +1,4 @@
-"""What a mean hides: the values of single prompts, the worst of them, and each template's."""
+"""Per-prompt values behind a check's mean: the points to plot, the worst prompts, and the mean of each template."""
 
 import heapq
 from collections import defaultdict
@@ -28,7 +28,7 @@ class Template(NamedTuple):
 
 @dataclass(frozen=True)
 class Spread:
-    """Points for which y should be over `above` times x, and under `below` times x. With neither, higher is better."""
+    """A point for each prompt. One passes if `above` * x < y < `below` * x. With neither bound, higher is better."""
 
     points: list[Point]
     x_label: str
@@ -37,7 +37,7 @@ class Spread:
     below: float | None = None
 
     def margin(self, x: float, y: float) -> float:
-        """How far a point is on the passing side, as the test measures it."""
+        """How far a point is on the passing side of the nearer threshold, in the metric's units."""
         sides = ((self.above, 1), (self.below, -1))
         return min((side * (y - limit * x) for limit, side in sides if limit is not None), default=y)
 
@@ -45,7 +45,7 @@ class Spread:
         return heapq.nsmallest(WORST, self.points, key=lambda point: self.margin(point.x, point.y))
 
     def templates(self) -> list[Template]:
-        """Worst first. There are none unless the prompts have several, and some share one."""
+        """Worst first. Empty if all prompts have the same template, or each has its own."""
         groups: dict[str, list[Point]] = defaultdict(list)
         for point in self.points:
             groups[point.prompt.template or "none"].append(point)
@@ -66,7 +66,7 @@ def gap_spread(result: Result) -> Spread | None:
 
 
 def check_spreads(result: Result) -> dict[int, Spread]:
-    """By the check's number, from 1. Past the limit, failed checks come first, then open ones.
+    """By the check's number, from 1. At most MOST_SPREADS are kept: failed checks first, then undecided ones.
 
     A check against controls is left out where the same subject has a check against a threshold.
     """

@@ -5,10 +5,10 @@ import io
 import re
 
 from hypotest.core.record import CheckRecord, Record, Result
+from hypotest.drawing.svg import visible
 from hypotest.report import formatting
 from hypotest.report.formatting import effect_of, interval_of, limits_of, requirement_of, spoken, status_of
 from hypotest.report.methods import methods_of
-from hypotest.report.svg import visible
 
 COLUMNS = (
     *("hypothesis", "verdict", "experiment", "claim", "subject", "outcome", "status", "estimate", "low", "high"),

@@ -13,9 +13,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from rich.console import Console, RenderableType
 
+from hypotest.analysis.instruments.picture import picture_of
 from hypotest.analysis.instruments.table import table_of
 from hypotest.core.errors import InputError
 from hypotest.core.record_files import write_atomically
+from hypotest.drawing.files import format_of, rendered
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -27,9 +29,9 @@ TOP = 15
 class Readout:
     """`values` has one or two axes, labelled by `axes`. Every other array has its shape. NaN means not measured.
 
-    `names` names each cell. `columns` holds further numbers or text, and `beside` names the one that the picture sets
-    against the values. A `ranked` readout lists its largest values first; any other keeps its order.
-    `as_grid` prints two axes as they lie.
+    `names` has each cell's name. `columns` holds further numbers or text for each cell, and `beside` names the column
+    that the picture plots next to the values, such as exact effects next to estimates. A `ranked` readout lists its
+    largest values first; any other keeps its order. `as_grid` prints two axes as a grid, and not as a list of cells.
     """
 
     title: str
@@ -85,15 +87,14 @@ class Readout:
         return table_of(self, top)
 
     def figure(self, top: int = TOP) -> Figure:
-        from hypotest.analysis.instruments.picture import figure_of
+        """The picture as a Matplotlib figure of shapes and text, in pixel coordinates."""
+        from hypotest.drawing.export import figure_of
 
-        return figure_of(self, top)
+        return figure_of(picture_of(self, top))
 
     def save(self, path: str | PathLike[str], top: int = TOP) -> None:
         """Write the picture, as SVG, PDF or PNG by the file's ending."""
-        from hypotest.analysis.instruments.picture import format_of, rendered
-
-        write_atomically(Path(path), rendered(self.figure(top), format_of(path)))
+        write_atomically(Path(path), rendered(picture_of(self, top), format_of(path)))
 
     def __rich__(self) -> RenderableType:
         return self.table()
@@ -104,9 +105,7 @@ class Readout:
         return text.getvalue().rstrip()
 
     def _repr_png_(self) -> str:
-        from hypotest.analysis.instruments.picture import rendered
-
-        return base64.b64encode(rendered(self.figure(), "png")).decode()
+        return base64.b64encode(rendered(picture_of(self, TOP), "png")).decode()
 
 
 def _or_none(entry: Any) -> Any:

@@ -31,7 +31,7 @@ def _listing(readout: Readout, top: int) -> list[RenderableType]:
 
 
 def _grid(readout: Readout) -> list[RenderableType]:
-    """Of a grid that is too wide, the last columns of words, or each row's largest numbers."""
+    """A grid that is too wide is cut to its last columns if it holds tokens, and otherwise to each row's largest."""
     (side, rows), (across, labels) = readout.axes.items()
     words, wide = readout.words, len(labels) > GRID_COLUMNS
     if wide and words is None:
