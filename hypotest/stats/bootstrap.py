@@ -1,4 +1,8 @@
-"""The test that a mean is above zero: a Bayesian bootstrap, with one imagined prompt that is as bad as any could be."""
+"""A one-sided test that a mean is above zero, by the Bayesian bootstrap (random exponential weights on the rows).
+
+A plain bootstrap is overconfident when the sample has missed a rare bad prompt. So one pseudo-observation, as large
+as the largest value and of the unfavourable sign, is added to the sample. The docs call it the imagined prompt.
+"""
 
 from __future__ import annotations
 
@@ -11,16 +15,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 FEWEST_DRAWS, MOST_DRAWS, BLOCK = 4096, 32768, 256
-SMALLEST, ROUNDING = 1e-100, 1e-12  # they keep values that are all zero, or all equal, from dividing by zero
-DRAWS_IN_TAIL = 2  # how many draws a level should stand for
+SMALLEST, ROUNDING = 1e-100, 1e-12  # guards against 0/0 when the values are all zero, or all equal
+DRAWS_IN_TAIL = 2  # a test at level p uses at least this number over p bootstrap draws
 
 
 @dataclass(frozen=True)
 class Design:
-    """Which rows share a random weight.
+    """How rows depend on each other, for a bootstrap with crossed clusters: dependent rows share a random weight.
 
-    A row's weight is the product of those that `factors` [3, rows] numbers, where 0 stands for none. `units` counts
-    the clusters and the clean prompts outside any: the number of independent observations.
+    Each cluster, and each prompt that recurs, has one weight. `factors` [3, rows] holds the numbers of up to three
+    weights for each row (0 for none), and the row's weight is their product. `units` is the number of independent
+    observations: the clusters, and the distinct clean prompts outside any cluster.
     """
 
     factors: np.ndarray
@@ -44,8 +49,8 @@ class Design:
         numbers: dict[frozenset[int], int] = {}
         factors = np.zeros((3, len(pairs)), int)
         for row, (unit, *prompts) in enumerate(keys):
-            reaching_out = [groups[prompt] for prompt in prompts if not groups[prompt] <= groups[unit]]
-            for place, group in enumerate(dict.fromkeys([groups[unit], *reaching_out])):
+            crossing = [groups[prompt] for prompt in prompts if not groups[prompt] <= groups[unit]]
+            for place, group in enumerate(dict.fromkeys([groups[unit], *crossing])):
                 factors[place, row] = numbers.setdefault(group, len(numbers) + 1)
         return cls(factors, len(set(factors[0].tolist())))
 
@@ -54,7 +59,7 @@ class Design:
         return cls.of([(row, row) for row in range(rows)])
 
     def resample(self, values: ArrayLike, seed: int, level: float) -> Means:
-        """The weighted means of `values` [..., rows], in enough draws to test at `level`."""
+        """Bootstrap the mean of `values` [..., rows], with enough draws for a test at significance `level`."""
         rng, values = np.random.default_rng(seed), np.asarray(values, float)
         draws, blocks = min(max(FEWEST_DRAWS, DRAWS_IN_TAIL / level), MOST_DRAWS), []
         for _ in range(math.ceil(draws / BLOCK)):
@@ -68,7 +73,7 @@ class Design:
 
 @dataclass(frozen=True)
 class Means:
-    """`values` [..., rows], with their weighted mean in each draw, `drawn` [..., draws].
+    """A sample, `values` [..., rows], and the bootstrap distribution of its mean, `drawn` [..., draws].
 
     Rows are `dependent` if some share a weight.
     """
@@ -85,11 +90,11 @@ class Means:
         return replace(self, values=-self.values, drawn=-self.drawn)
 
     def chance(self, least: float = 0.0) -> np.ndarray:
-        """The chance that the mean is at most zero, given one more prompt at minus the largest size, or minus `least`.
+        """The bootstrap probability that the mean is at most zero, which serves as a one-sided p-value.
 
-        The rows together weigh as much as `units` exponential draws, and the imagined prompt as much as one. Those two
-        are integrated out exactly, which leaves little noise from the draws, even far in the tail. Dependent rows
-        weigh no more than the number of independent ones that would be as precise.
+        The pseudo-observation is -max(largest absolute value, `least`). Its weight is Exp(1) and the rows' total
+        weight is Gamma(`units`). Both are integrated out in closed form, so small p-values have little Monte Carlo
+        noise. For dependent rows, `units` is capped at the effective sample size.
         """
         imagined = np.abs(self.values).max(axis=-1, keepdims=True, initial=max(least, SMALLEST))
         units = np.asarray(self.units)
@@ -99,6 +104,6 @@ class Means:
         return np.exp(-units * np.log1p(np.maximum(self.drawn, 0) / imagined)).mean(axis=-1)
 
     def grown(self, times: float) -> Means:
-        """What `times` as many rows like these would show."""
+        """The distribution to expect from a sample `times` as large, for estimating how many prompts are needed."""
         mean = self.values.mean(axis=-1, keepdims=True)
         return replace(self, drawn=mean + (self.drawn - mean) / math.sqrt(times), units=self.units * times)

@@ -1,4 +1,7 @@
-"""The control test. Its null is "at least a tenth of the controls do as well as the candidate"."""
+"""Tests whether the hypothesis's own sites (the candidate) do better than its controls, such as random heads.
+
+The null hypothesis is that at least a tenth of all controls do as well. Each control that does is a "loss".
+"""
 
 import math
 from collections.abc import Sequence
@@ -11,7 +14,8 @@ from hypotest.core.record import Outcome
 from hypotest.stats.bootstrap import Design
 
 NULL_SHARE = 0.1
-SHUFFLED_SHARE = 0.05  # a meaningless candidate is one more shuffle, and is in the top tenth a tenth of the time
+# Meaningless labels are exchangeable with shuffled ones, so they would reach the top tenth in 10% of runs.
+SHUFFLED_SHARE = 0.05
 SPENDING = (0.7, 0.2, 0.09)  # the shares of alpha spent on passing with 0, 1 and 2 losses
 SMALLEST_POOL = 20
 TIE = 1e-5
@@ -19,7 +23,10 @@ TIE = 1e-5
 
 @cache
 def boundaries(alpha: float, null: float = NULL_SHARE) -> tuple[int, ...]:
-    """For k = 0, 1, 2: the number of controls at which k losses pass. At alpha 0.05 they are 32, 56 and 78."""
+    """The stopping boundaries of a sequential binomial test: how many controls it takes to pass with 0, 1 or 2 losses.
+
+    At alpha 0.05 they are 32, 56 and 78.
+    """
     found: list[int] = []
     for losses, share in enumerate(SPENDING):
         count = found[-1] if found else 0
@@ -42,7 +49,11 @@ def _undecided(passing: Sequence[int], count: int, null: float) -> list[float]:
 
 
 class Comparison(NamedTuple):
-    """For each control: whether it is shown to do as well, not shown to do worse, or only level on these prompts."""
+    """A flag for each control.
+
+    `lost`: it does significantly at least as well as the candidate. `unbeaten`: it is not significantly worse.
+    `tied`: it does as well on these prompts, but they are too few to rule out an effect on rare prompts.
+    """
 
     lost: np.ndarray
     unbeaten: np.ndarray
@@ -52,10 +63,11 @@ class Comparison(NamedTuple):
 def compare(
     leads: np.ndarray, design: Design, seed: int, level: float, checks: int, pool: int | None, least: float
 ) -> Comparison:
-    """`leads` [controls, prompts] is the candidate's score minus each control's.
+    """A paired bootstrap test of each control. `leads` [controls, prompts] is the candidate's score minus its score.
 
-    Means alone would rank equals by luck. The levels are low enough that errors seldom add up to the share of controls
-    that decides. A control that would be lost to, but for an imagined prompt with a lead of `least`, is `tied`.
+    Comparing means alone would rank equal components by luck. The levels are low enough that wrong comparisons seldom
+    add up to a tenth of the controls. A loss must also hold against a pseudo-observation on which the candidate leads
+    by `least`; one that does not is a tie.
     """
     to_beat = level / max(2, int(NULL_SHARE * (pool or 0)))
     to_lose = level / 2 * NULL_SHARE / checks
@@ -67,9 +79,10 @@ def compare(
 def decide_sampled(
     lost: Sequence[bool], alpha: float, checks: int, unbeaten: Sequence[bool] | None = None, shuffled: bool = False
 ) -> tuple[Outcome | None, int]:
-    """The outcome, or None if more controls are needed, and how many controls it took.
+    """For controls drawn at random: the outcome (None if more are needed), and how many controls it took.
 
-    Failing counts the controls that are `lost` to. Passing counts the `unbeaten`, which by default are the same.
+    The check passes at the `boundaries`, counting the `unbeaten` (by default, the `lost`). It fails by a sequential
+    probability ratio test on the `lost`, of a loss rate of 1/2 against 1/10, at level `alpha` / `checks`.
     """
     limits, losses, doubts = boundaries(alpha, SHUFFLED_SHARE if shuffled else NULL_SHARE), 0, 0
     for count, (loss, doubt) in enumerate(zip(lost, unbeaten or lost, strict=True), 1):
@@ -86,7 +99,7 @@ def decide_sampled(
 def decide_exhaustive(
     lost: Sequence[bool], others: int, unbeaten: Sequence[bool] | None = None, shuffled: bool = False
 ) -> Outcome | None:
-    """With a whole pool no controls are sampled. The candidate is one of the pool, and ties with itself."""
+    """For a pool small enough to measure whole: an exact rank test. The candidate counts as one of the pool."""
     if others + 1 < SMALLEST_POOL:
         return Outcome.INCONCLUSIVE
     if (1 + sum(lost)) / (1 + others) >= NULL_SHARE:

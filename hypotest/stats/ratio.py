@@ -1,4 +1,4 @@
-"""The mean effect over the mean gap: its test against a threshold, and its interval."""
+"""The ratio of means, effect over gap (clean minus corrupt): its test against a threshold, and its interval."""
 
 from dataclasses import dataclass, replace
 
@@ -6,16 +6,16 @@ import numpy as np
 
 from hypotest.stats.bootstrap import Means
 
-# The imagined prompt is at least this far from the threshold: as a share of the largest gap, and as a multiple of the
-# farthest prompt. With a multiple of 1, heavy-tailed effects falsely pass about 7% of the time.
+# The bootstrap's pseudo-observation is at least this far from the threshold: a share of the largest gap, and a multiple
+# of the farthest prompt's distance. With a multiple of 1, heavy-tailed effects falsely pass about 7% of the time.
 LEAST_IMAGINED, BEYOND_WORST = 0.1, 1.5
-FARTHEST = 1024  # an interval's end beyond this many gaps counts as open
-MOST_GROWTH = 4096
+FARTHEST = 1024  # an interval's end beyond this many gaps counts as unbounded
+MOST_GROWTH = 4096  # the largest multiple of the sample size that is ever suggested
 
 
 @dataclass(frozen=True)
 class Ratio:
-    """A side is 1 for above a threshold, and -1 for below it."""
+    """Effects and gaps under the same bootstrap weights. A `side` is 1 for above a threshold, and -1 for below it."""
 
     effects: Means
     gaps: Means
@@ -26,7 +26,10 @@ class Ratio:
         return float(self.effects.values.mean() / gap) if gap > 0 else None
 
     def chance(self, threshold: float, side: int, least: float = LEAST_IMAGINED) -> float:
-        """The chance that the ratio is not on this side. `least` is in gaps."""
+        """The p-value for the ratio being on this side, from each prompt's effect - threshold * gap.
+
+        `least` is the pseudo-observation's least size, as a share of the largest gap.
+        """
         effects, gaps = self.effects, self.gaps
         margins = replace(
             gaps, values=effects.values - threshold * gaps.values, drawn=effects.drawn - threshold * gaps.drawn
@@ -37,7 +40,7 @@ class Ratio:
         return float((margins if side > 0 else -margins).chance(imagined))
 
     def bound(self, side: int, level: float, start: float) -> float | None:
-        """The farthest threshold that the ratio is shown to be on this side of: the test, inverted.
+        """A one-sided confidence bound (the lower for side 1), by inverting the test. None if it is unbounded.
 
         The search begins at `start`, so the bound always agrees with the test there.
         """
@@ -57,7 +60,7 @@ class Ratio:
         return inside
 
     def prompts_to_show(self, threshold: float, side: int, level: float) -> int | None:
-        """About how many prompts like these it would take; None if they show no way there."""
+        """About how many prompts like these would make the test significant; None if no practical number would."""
         times = 1.0
         while (times := times * 2**0.25) < MOST_GROWTH:
             if Ratio(self.effects.grown(times), self.gaps.grown(times)).chance(threshold, side) <= level:

@@ -1,4 +1,4 @@
-"""Decides whether an effect is above a threshold, below one, or inside a band, and says when to look."""
+"""A group-sequential test of whether an effect is above a threshold, below one, or between two."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -11,7 +11,10 @@ EARLY_SHARE = 0.05  # of the level for failing
 
 
 class Look(NamedTuple):
-    """After this many prompts, with this `share` of the level for failing. Nothing passes at an `early` look."""
+    """An interim analysis after this many prompts.
+
+    It spends this `share` of the significance level for failing. An `early` look can only fail a check.
+    """
 
     prompts: int
     share: float = 0.5
@@ -19,7 +22,7 @@ class Look(NamedTuple):
 
 
 def looks_at(prompts: int, fixed: bool = False) -> list[Look]:
-    """The looks at up to this many prompts, or at exactly as many if that is `fixed`."""
+    """The schedule of looks for at most this many prompts. If the number is `fixed`, there is one look."""
     if fixed or prompts <= EARLY_LOOK:
         return [Look(prompts)]
     first = [Look(EARLY_LOOK, EARLY_SHARE, early=True), Look(min(prompts, FIRST_LOOK), 0.5 - EARLY_SHARE)]
@@ -28,7 +31,10 @@ def looks_at(prompts: int, fixed: bool = False) -> list[Look]:
 
 @dataclass(frozen=True)
 class Threshold:
-    """The looks share `alpha` for passing. For failing they share alpha / `checks`, and so do a band's two sides."""
+    """The bounds that an effect must lie within, and the significance levels for deciding it.
+
+    Passing spends `alpha` over the looks. Failing spends alpha / `checks` (Bonferroni) over the looks and the bounds.
+    """
 
     above: float | None
     below: float | None
@@ -58,7 +64,7 @@ class Threshold:
         return {"threshold": self.sides[0][0], "passes": "above" if self.below is None else "below"}
 
     def decide(self, ratio: Ratio, look: Look) -> Outcome:
-        """So few prompts can miss a rare effect that an early look imagines one that is a whole gap on its side."""
+        """An early look may have missed a rare, large effect, so its pseudo-observation is at least a whole gap."""
         if not look.early and all(ratio.chance(value, side) <= self.pass_level for value, side in self.sides):
             return Outcome.PASS
         least = 1.0 if look.early else LEAST_IMAGINED
@@ -66,12 +72,12 @@ class Threshold:
         return Outcome.FAIL if failed else Outcome.INCONCLUSIVE
 
     def interval(self, ratio: Ratio) -> tuple[float | None, float | None]:
-        """Two-sided, at 1 - alpha. A check passes just when all of it is on the passing side."""
+        """The two-sided 1 - alpha confidence interval. A check passes if and only if all of it is within the bounds."""
         low, high = self.sides[0][0], self.sides[-1][0]
         return ratio.bound(1, self.pass_level, low), ratio.bound(-1, self.pass_level, high)
 
     def prompts_needed(self, ratio: Ratio, look: Look) -> int | None:
-        """To pass or to fail, whichever the estimate points to."""
+        """About how many prompts would decide the check, in the direction that the estimate points to."""
         estimate = ratio.estimate or 0
         value, side = min(self.sides, key=lambda limit: limit[1] * (estimate - limit[0]))
         if side * (estimate - value) > 0:

@@ -15,7 +15,7 @@ IOI_FRAMES = (
     "While NAMES were working at the {place}, {S2} gave a {object} to",
     "When NAMES got a {object} at the {place}, {S2} decided to give it to",
 )
-# GPT-2 reads each year of these centuries as two tokens of two digits, but for the exceptions.
+# GPT-2 tokenises each year of these centuries as two two-digit tokens, except ODD_YEARS, which are left out.
 CENTURIES, ODD_YEARS = (12, 14, 16, 17), (1280, 1440)
 
 
@@ -46,7 +46,7 @@ def ioi(n: int | None = None, seed: int = 0, corruption: str = "abc", bos: bool 
 
 
 def induction(n: int | None = None, seed: int = 0, length: int = 10, bos: bool = True) -> Task:
-    """`length` random words, then the same again as far as A. The answer is B, which followed A the first time.
+    """Induction, `... A B ... A` -> B: `length` random words, repeated up to the word A.
 
     The corrupt prompt has the foil in B's place. Positions: A and B, in the first copy.
     """

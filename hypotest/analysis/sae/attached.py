@@ -21,7 +21,10 @@ TIE = 1e-6  # reconstruction errors closer than this share of the vectors' mean 
 
 
 def attach(lab: Lab, sae: Any, site: str | Site, centre: bool | None = None, *, insist: bool = False) -> "Attached":
-    """Load `sae` for a site. Unless `centre` says, each token's mean is subtracted if that reconstructs it better.
+    """Load `sae` for a site.
+
+    `centre` subtracts each activation's mean over d_model, as TransformerLens's `center_writing_weights` does. By
+    default that is done if it lowers the reconstruction error.
 
     An SAE that was trained on another model or on other kinds of prompts is refused, unless `insist`.
     """
@@ -40,9 +43,9 @@ def attach(lab: Lab, sae: Any, site: str | Site, centre: bool | None = None, *, 
 
 
 class Attached:
-    """`tokens` holds the site's vectors on the lab's clean prompts. Methods take raw vectors [tokens, width].
+    """An SAE at a site. Its methods take the model's own, uncentred activations [tokens, d_model].
 
-    `mismatches` says how this use differs from the SAE's training.
+    `tokens` holds those of the lab's clean prompts. `mismatches` says how this use differs from the SAE's training.
     """
 
     @torch.no_grad()
@@ -67,12 +70,12 @@ class Attached:
         return values - values.mean(-1, keepdim=True) if self.centred else values
 
     def encode(self, values: Tensor) -> Tensor:
-        """The activations [tokens, features]."""
+        """The feature activations [tokens, features]."""
         with torch.set_grad_enabled(values.requires_grad):
             return self.coder.encode(self._seen(values)).clone()
 
     def reconstruct(self, values: Tensor) -> Tensor:
-        """A mean that was subtracted is put back."""
+        """Encode and decode. If the input was centred, its mean is added back."""
         with torch.set_grad_enabled(values.requires_grad):
             seen = self._seen(values)
             return self.coder.reconstruct(seen) + (values - seen)
@@ -84,16 +87,16 @@ class Attached:
             return torch.cat([self.coder.shift(piece, listed, value) for piece in self._seen(values).split(PIECE)])
 
     def clamp(self, features: Any, value: float = 0.0, scale: float = 1.0) -> Apply:
-        """The edit that sets the features to `value` and keeps the SAE's error. `scale` multiplies the shift."""
+        """The edit that sets the features to `value` and keeps the error term. `scale` multiplies the shift."""
         listed = checked_features(features, self.size)
         if not isinstance(value, Real) or not math.isfinite(value):
             raise InputError(f"features are clamped to a finite number, not {value!r}.")
         return self.apply(lambda values: values + scale * self.shift(values, listed, value))
 
     def apply(self, function: Any) -> Apply:
-        """An edit of the tokens that the SAE is attached to."""
+        """The edit that maps the site's activations through `function`. With no position, it skips the first token."""
         return Apply(self.site, function, skip_first=self.site.at is None)
 
     def at(self, position: str | None) -> "Attached":
-        """The same SAE, with the same centring, at another position or at all."""
+        """The same SAE, with the same centring, at another position or (with None) at every token."""
         return Attached(self.lab, self.sae, self.site.placed(position), self.centred, self.name, self.mismatches)

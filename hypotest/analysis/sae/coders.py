@@ -1,4 +1,4 @@
-"""An SAE's arithmetic on vectors [tokens, width], for any object and, faster, for SAELens's own."""
+"""Encoding, decoding and clamping of activations [tokens, d_model]: for any SAE, and faster for SAELens's."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -12,14 +12,15 @@ PIECE = 1024  # tokens that are encoded at once
 
 
 def _single(result: Any) -> Tensor:
-    """In fp32. What is no tensor is passed on, for `Coder.size` to name."""
+    """A tensor in fp32. Anything else is returned unchanged, so that `Coder.size` can report it."""
     return result.float() if isinstance(result, Tensor) else result
 
 
 class Coder:
-    """Assumes nothing of the decoder. Each decode follows an encode, in which an SAE may note its input's norm.
+    """For any object with `encode` and `decode`; the decoder need not be linear.
 
-    A module is given tensors of its own weights' type.
+    Every decode follows the matching encode, since an SAE that normalises its input keeps the norm between the two.
+    A torch module gets inputs in the dtype of its weights.
     """
 
     def __init__(self, sae: Any) -> None:
@@ -54,7 +55,7 @@ class Coder:
         return torch.cat(rows)
 
     def size(self, values: Tensor) -> int:
-        """The number of features, once the SAE is seen to map these vectors to activations and back."""
+        """The number of features. Raises InputError unless the SAE encodes and decodes `values` in the right shapes."""
         try:
             activations, decoded = self.encode(values), self.reconstruct(values)
         except (RuntimeError, ValueError, TypeError, IndexError) as error:
@@ -67,7 +68,7 @@ class Coder:
 
 
 class LensCoder(Coder):
-    """A clamp needs only its features' decoder rows, and the many clamps of one batch share one encoding."""
+    """For SAELens's SAEs. A clamp uses only its features' rows of `W_dec`, and the last encoding is cached."""
 
     def __init__(self, sae: Any) -> None:
         super().__init__(sae)

@@ -21,7 +21,7 @@ _SPELLINGS: list[tuple[str, Kind, int]] = [  # what follows the block in a hook'
 
 
 def site_of_hook(hook: str) -> Site | None:
-    """The site that a TransformerLens hook or a Hugging Face module gives, if it is one."""
+    """The site for the name of a TransformerLens hook or a Hugging Face module; None if no SAE site matches."""
     for pattern, kind, later in _SPELLINGS:
         if match := re.fullmatch(_BLOCK + pattern, hook):
             return Site(kind, int(match[1]) + later)
@@ -29,7 +29,7 @@ def site_of_hook(hook: str) -> Site | None:
 
 
 def setting(config: Mapping[str, Any], name: str) -> Any:
-    """A fact about training, which older formats keep at the top level."""
+    """A value from the configuration's `metadata` or, as in older SAELens formats, from its top level."""
     return (config.get("metadata") or {}).get(name, config.get(name))
 
 
@@ -48,7 +48,7 @@ def check_site(site: Site) -> None:
 
 
 def hook_name(site: Site) -> str:
-    """TransformerLens's name for a site. The stream is named after the block before it, as the last must be."""
+    """TransformerLens's name for a site. The residual stream is `hook_resid_post`, which the last layer has too."""
     check_site(site)
     if site.kind == "resid" and site.layer:
         return f"blocks.{site.layer - 1}.hook_resid_post"
@@ -70,7 +70,7 @@ def check_config(config: Mapping[str, Any], site: Site, width: int) -> None:
 
 
 def checked_features(features: Any, size: int) -> tuple[int, ...]:
-    """One index or several, without repeats."""
+    """One feature index or several, as a tuple without repeats. Each must be below `size`."""
     features = features.tolist() if hasattr(features, "tolist") else features
     listed = list(features) if isinstance(features, Iterable) else [features]
     if not listed:

@@ -37,9 +37,10 @@ class Candidate:
 
 
 def candidates(sae: Attached, top: int = 10, examples: int = 3) -> list[Candidate]:
-    """By the size of their effect on the rows where `sae` was attached. Put those rows in a hypothesis's `found_on`.
+    """The `top` features, by the absolute effect of ablating each on the rows where `sae` was attached.
 
-    Activation times gradient makes a shortlist, and each feature on it is then zeroed.
+    Attribution (activation times gradient) makes a shortlist, and each feature on it is then zeroed and measured.
+    Pass those rows as a hypothesis's `found_on`, so that it is not tested on them.
     """
     lab, tokens = sae.lab, sae.tokens
     if not (gap := float(np.mean(lab.gaps()))) > 0:
@@ -73,7 +74,7 @@ def _activations(sae: Attached, tokens: Tokens, features: list[int]) -> Tensor:
 
 
 def _examples(sae: Attached, activations: Tensor, count: int) -> list[Example]:
-    """The strongest token of each of the strongest prompts."""
+    """The top-activating prompts, each at its top-activating token."""
     prompts, found = sae.lab.prompts, dict[int, Example]()
     for index in activations.argsort(descending=True, stable=True).tolist():
         if len(found) == count or not activations[index] > 0:

@@ -67,7 +67,7 @@ def check_use(source: Any, site: Site, hypothesis: Hypothesis) -> None:
 
 
 def known_config(source: Any, site: Site) -> Mapping[str, Any]:
-    """What is known before loading of the configuration that the SAE will have."""
+    """As much of the SAE's configuration as can be known without loading it."""
     if isinstance(source := _source(source), Release):
         return listed_config(resolved(source, site))
     config = config_of(source) or {}
@@ -105,7 +105,7 @@ def name_of(source: Any) -> str:
 
 
 def _source(source: Any) -> Any:
-    """Text is a folder if there is one, or if it can be the name of neither a release nor a hub repository."""
+    """A string becomes a `Release` if it looks like a release's name and no such folder exists; otherwise a path."""
     if isinstance(source, str):
         folder = Path(source).expanduser()
         source = Release(source) if _NAME.fullmatch(source) and not folder.exists() else folder
@@ -119,7 +119,7 @@ def _source(source: Any) -> Any:
 
 
 def _from_folder(folder: Path, device: str) -> Any:
-    """A release's files are scaled as SAELens scales them when it is given the release's name."""
+    """A local copy of a published SAE gets the input scaling that `SAE.from_pretrained` would apply."""
     from sae_lens import SAE
     from sae_lens.loading.pretrained_sae_loaders import sae_lens_disk_loader
 
@@ -135,7 +135,7 @@ def _from_folder(folder: Path, device: str) -> Any:
 
 
 class Contents:
-    """For `Check.inputs`: an SAE's weights and the chosen features, which are fetched only when they are digested."""
+    """An SAE's weights and the chosen features, as a cache key for `Check.inputs`. They load only when it is hashed."""
 
     def __init__(self, source: Any, site: Site, features: Callable[[], Any]) -> None:
         self._source, self._site, self._features = source, site, features

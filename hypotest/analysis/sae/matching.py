@@ -1,4 +1,4 @@
-"""Control features: others of the same SAE that fire about as often, clamped so as to move the site as far."""
+"""Control features: others of the same SAE, matched on firing rate and on the norm of the change a clamp makes."""
 
 from functools import cache
 from typing import Any
@@ -19,7 +19,7 @@ Features = tuple[int, ...]
 
 
 class Matching:
-    """Everything is measured on the rows on which `sae` was attached."""
+    """The controls for clamping `features` to `value`. Rates and norms are measured on the rows of `sae`'s lab."""
 
     @torch.no_grad()
     def __init__(self, sae: Attached, features: Any, value: float = 0.0) -> None:
@@ -40,7 +40,7 @@ class Matching:
         return float(self.sae.shift(self.sae.tokens.values, features, self.value).norm(dim=-1).mean())
 
     def _nearest(self, feature: int) -> list[int]:
-        """By the ratios of firing rate and of perturbation norm, the feature first. Ties are broken at random."""
+        """The feature, then its nearest neighbours in log firing rate and log perturbation norm. Ties are random."""
         rates = np.maximum(self.rates, 1 / len(self.sae.tokens.values))
         rate, norm = (np.abs(np.log(x / x[feature])) for x in (rates, self._norms + 1e-12))
         alike = (rate <= np.log(RATE_FACTOR) + 1e-9) & ((self._norms > 0) == (self._norms[feature] > 0))
@@ -63,7 +63,10 @@ class Matching:
         return [(feature,) for feature in self.matches[0][1:]] if len(self.features) == 1 else None
 
     def draw(self, rng: np.random.Generator) -> Features:
-        """A distinct match for each feature. It may be one of the features: leaving them out would flatter them."""
+        """A control group: a distinct match for each feature.
+
+        The hypothesis's own features may be drawn. Otherwise any group with one important feature would always win.
+        """
         drawn: list[int] = []
         for matches in self.matches:
             shuffled = rng.permutation(matches).tolist()
@@ -71,9 +74,9 @@ class Matching:
         return tuple(drawn)
 
     def clamp(self, features: Features) -> Apply:
-        """The clamp of these features, each scaled to the mean perturbation norm of the one that it stands in for.
+        """The clamp of these features, each scaled to the mean perturbation norm of the feature that it matches.
 
-        Scaling a group as a whole would inflate any true feature that it holds.
+        One scale for the whole group would exaggerate the effect of any important feature in it.
         """
         if features == self.features:
             return self.sae.clamp(features, self.value)

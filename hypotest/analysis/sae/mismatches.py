@@ -11,7 +11,7 @@ from hypotest.models.names import short_name
 
 
 def mismatches(config: Mapping[str, Any], site: Site, model: str, prompts: Prompts) -> list[str]:
-    """Each completes "the SAE ...". What the configuration leaves out is no mismatch."""
+    """Messages that each continue "the SAE ...". A setting that the configuration lacks is not checked."""
     found, rows = [], prompts.encoded
     if (trained_on := setting(config, "model_name")) and short_name(str(trained_on)) != short_name(model):
         found.append(f"was trained on {trained_on}, and the model is {model}")

@@ -1,4 +1,4 @@
-"""How well an SAE describes a site."""
+"""An SAE's reconstruction quality: explained variance, L0 and loss recovered."""
 
 import math
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from hypotest.lab.lab import Lab
 
 @dataclass(frozen=True)
 class Fidelity:
-    """`l0` is the mean number of active features. A ratio that has no meaning on the prompts is NaN."""
+    """`l0` is the mean number of active features. A ratio whose denominator is about zero is NaN."""
 
     explained_variance: float
     l0: float
@@ -29,7 +29,7 @@ def explained_variance(sae: Attached, lab: Lab) -> float:
 
 
 def fidelity(sae: Attached, lab: Lab) -> Fidelity:
-    """Loss recovered is 1 if the reconstruction costs nothing, and 0 if it costs as much as zeros in its place.
+    """Loss recovered is 1 if splicing in the reconstruction adds no loss, and 0 if it adds as much as zero ablation.
 
     The loss is minus the answer's log-probability or, in a lab whose metric is negative_kl, the KL divergence.
     """

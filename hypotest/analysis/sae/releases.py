@@ -29,7 +29,10 @@ def listing() -> Mapping[str, Any]:
 
 
 def resolved(release: Release, site: str | Site | None) -> Release:
-    """With its id. A listed SAE that is named by its hub repository gets its listed name, under which it is scaled."""
+    """The release with its id filled in.
+
+    A hub repository's name is replaced by the release's listed name, since SAELens applies input scaling only by that.
+    """
     releases = listing()
     if release.name not in releases:
         in_repository = [entry for entry in releases.values() if entry.repo_id == release.name]
@@ -71,9 +74,9 @@ def listed_config(release: Release) -> dict[str, Any]:
 
 
 def listed_scaling(folder: Path, config: Mapping[str, Any]) -> tuple[dict[str, Any], float | None]:
-    """For a release's files, what only the listing holds: its setting for normalising the input, and its factor.
+    """For a local copy of a published SAE: its input normalisation setting and factor, which only the listing has.
 
-    The files are known by their model and by the folder's path, which ends as it does in the release.
+    The copy is recognised by its model, and by a folder path that ends like the SAE's path in the release.
     """
     model = setting(config, "model_name")
     for entry in listing().values():

@@ -1,4 +1,4 @@
-"""A site's vectors on a lab's prompts, one for each token."""
+"""A site's activations on a lab's prompts, one for each token."""
 
 from dataclasses import dataclass
 
@@ -13,7 +13,7 @@ from hypotest.lab.lab import Lab
 
 @dataclass(frozen=True)
 class Tokens:
-    """`values` is [tokens, width]. `rows` has each token's row of the task, and `columns` its index in the prompt."""
+    """`values` is [tokens, d_model]. `rows` has each token's row of the task, and `columns` its index in the prompt."""
 
     values: Tensor
     rows: np.ndarray
@@ -25,7 +25,7 @@ class Tokens:
 
 
 def tokens_at(lab: Lab, site: Site, on: str = "clean", gradients: bool = False) -> Tokens:
-    """A site without a position means every token but the first, whose stream is unlike any other's."""
+    """A site without a position means every token but the first, whose activations are outliers of very large norm."""
     values, places, read = [], [], lab.gradients if gradients else lab.read
     for part in lab.chunks():
         dense = read(site, on, part.rows)

@@ -78,7 +78,7 @@ def train(lab: Lab, site: str | Site, sparsities: Sequence[float | None] = (None
 
 
 def _folders(lab: Lab, site: Site, recipes: Sequence[Recipe]) -> list[Path]:
-    """Each is named by a digest of all that its weights depend on, and appears whole or not at all."""
+    """Each recipe's folder, trained if need be. It is named by a hash of its inputs, and is written atomically."""
     require_sae_lens()
     lab.architecture.check(site)
     check_site(site)
