@@ -1,7 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint
+# One process for each core, with one thread each: the test models are too small to gain from threads.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+
+.PHONY: install demo test test-slow test-all lint
 
 install: .venv/installed
 
@@ -14,7 +17,13 @@ demo: install
 	$(BIN)/hypotest run hypotheses/ioi.py
 
 test: install
-	$(BIN)/pytest
+	$(PYTEST) -m 'not slow'
+
+test-slow: install
+	$(PYTEST) -m slow
+
+test-all: install
+	$(PYTEST)
 
 lint: install
 	$(BIN)/ruff check

@@ -5,7 +5,6 @@ from itertools import permutations
 import numpy as np
 import pytest
 import torch
-from scipy import stats
 
 import hypotest as ht
 from hypotest.core.sites import parse_site
@@ -16,6 +15,7 @@ from hypotest.testing.calibration.study import judge
 
 WIRING = wired.Wiring(backup=True, spread=0.6, noise=0.2, seed=1)
 LUCKY = ("meaningless_labels", "one_of_equals", "just_short")
+TOO_HIGH = 0.15
 TRIPLES = list(permutations(wired.ANIMALS, 3))
 
 
@@ -93,7 +93,36 @@ def test_a_plainly_false_hypothesis_of_each_kind_is_falsified(name, tmp_path):
     assert (judged["verdict"], judged["usual"]) == ("falsified", False)
 
 
+def too_many_survive(cases, survivors):
+    """Wald's sequential test of a false-survival rate of 15% against the promised 5%. None asks for another case.
+
+    A survivor multiplies the likelihood ratio by 0.15 / 0.05, and any other case by 0.85 / 0.95. The test stops at 100
+    or at 1/100, so by Wald's inequality a rate of 5% fails at most 1% of the time, and a rate of 15% passes at most 1%
+    of the time. Passing takes 42 cases, and about 10 more for each survivor. A fixed sample would need about 200.
+    """
+    ratio = (TOO_HIGH / MOST_WRONG) ** survivors * ((1 - TOO_HIGH) / (1 - MOST_WRONG)) ** (cases - survivors)
+    return None if 1 / 100 < ratio < 100 else ratio >= 100
+
+
+@pytest.mark.parametrize(("rate", "wrong"), [(0.05, True), (0.15, False)])
+def test_the_rule_for_survivors_errs_under_once_in_a_hundred(rate, wrong):
+    """Exactly: `going` holds the probability of each number of survivors, among the runs that have not stopped."""
+    going, error = np.ones(1), 0
+    for cases in range(1, 601):
+        going = np.convolve(going, [1 - rate, rate])
+        for survivors in np.flatnonzero(going):
+            if (answer := too_many_survive(cases, survivors)) is not None:
+                error += going[survivors] * (answer == wrong)
+                going[survivors] = 0
+    assert error + going.sum() < 0.01
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("name", LUCKY)
-def test_hypotheses_that_luck_can_favour_seldom_survive(name, tmp_path):
-    survivors = sum(judge(KINDS[name], index, tmp_path)["verdict"] == "survived" for index in range(BLOCK))
-    assert survivors <= stats.binom.ppf(0.95, BLOCK, MOST_WRONG)
+def test_hypotheses_that_luck_can_favour_survive_at_most_5_percent_of_the_time(name, tmp_path):
+    """Each case is from another block, so it has a model of its own and the cases are independent."""
+    cases = survivors = 0
+    while (too_many := too_many_survive(cases, survivors)) is None:
+        survivors += judge(KINDS[name], cases * BLOCK, tmp_path)["verdict"] == "survived"
+        cases += 1
+    assert not too_many, f"{survivors} of {cases} false hypotheses survived"
