@@ -101,11 +101,8 @@ class _Metrics(Registry):
     def __init__(self, metrics: dict[str, Metric]) -> None:
         self._metrics = metrics
 
-    def metrics(self) -> dict[str, Metric]:
-        return self._metrics
-
-    def families(self) -> dict[str, Any]:
-        return {}
+    def named(self, hook: str, kind: type, attribute: str = "name") -> dict[str, Any]:
+        return self._metrics if kind is Metric else {}
 
 
 class Worker:
