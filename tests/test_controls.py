@@ -83,6 +83,7 @@ def against_pool(own, pool, noise, seed, batches=8, **bounds):
 @pytest.mark.parametrize(
     ("pool", "wrong"), [([0.5] * 2 + [0.0] * 21, PASS), ([0.499] * 23, FAIL)], ids=["equals", "just behind"]
 )
+@pytest.mark.slow
 def test_noise_between_prompts_does_not_decide_a_contest(pool, wrong):
     assert np.mean([against_pool(0.5, pool, 0.2, seed).outcome == wrong for seed in range(300)]) <= ALPHA
 

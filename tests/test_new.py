@@ -14,6 +14,7 @@ def contents():
     return {str(path): path.read_bytes() for path in Path().rglob("*") if path.is_file()}
 
 
+@pytest.mark.slow
 def test_the_starter_hypothesis_survives_on_gpt2():
     assert "hypotest run ideas/my-idea.py" in cli("new", "ideas/my-idea").stdout
     (found,) = verdicts("ideas").values()

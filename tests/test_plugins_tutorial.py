@@ -51,6 +51,7 @@ def test_the_plugin_is_about_thirty_lines():
     assert len(PAGE["amplify.py"].splitlines()) <= 32
 
 
+@pytest.mark.slow
 def test_it_loads_with_p_and_gives_the_stated_verdicts_on_gpt2(tutorial):
     assert "unknown claim 'amplifies'" in cli("check", "loud.py").stderr
     found = verdicts("loud.py", "-p", "amplify.py")

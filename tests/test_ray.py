@@ -97,6 +97,7 @@ def watched(command):
                 addresses |= {end.ip for found in child.net_connections() for end in (found.laddr, found.raddr) if end}
 
 
+@pytest.mark.slow
 def test_a_local_cluster_that_loses_a_worker_gives_the_same_record(one_thread, monkeypatch):
     pytest.importorskip("ray")
     WIRING.save("model")

@@ -27,7 +27,9 @@ def edit_of(case):
     return None
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=pytest.mark.slow) if "sweep" in case else name for name, case in CASES.items()]
+)
 def test_reference_values(name):
     case = CASES[name]
     lines = (DATA / case.get("prompts", "ioi_pairs.jsonl")).read_text().splitlines()

@@ -139,6 +139,7 @@ def test_a_direction_is_oriented_on_rows_that_go_both_ways():
         (False, lambda row, n: {**row, "foil": "fox"}, "no foil of their own"),
     ],
 )
+@pytest.mark.slow
 def test_rows_that_cannot_be_oriented_falsify_no_direction(texts, change, cause):
     cats, dogs = ([row[side] for row in wired.task(8, seed=9, one_way=True)] for side in ("clean", "corrupt"))
     graph = group("resid2", at="END", direction=ht.Direction(cats, dogs) if texts else ht.Direction())
@@ -220,6 +221,7 @@ def test_a_gap_is_not_enough_where_the_answer_does_not_beat_the_foil():
     assert lifted.verdict == "survived" and "not required to prefer the answer" in lifted.scope
 
 
+@pytest.mark.slow
 def test_heads_that_cancel_are_not_irrelevant():
     result = on_trained(GPT2, ht.tasks.ioi(), group("a10.h0", "a9.h7", "a11.h10", at="END"), ["irrelevant"], prompts=64)
     assert result.verdict == "falsified" and all(check.estimate > 0.1 for check in result.checks)
@@ -227,10 +229,12 @@ def test_heads_that_cancel_are_not_irrelevant():
     assert abs((lab.run() - lab.run(ht.Patch(result.nodes[0].sites))).mean() / lab.gaps().mean()) < 0.05
 
 
+@pytest.mark.slow
 def test_the_third_name_mover_contributes():
     assert on_trained(GPT2, ht.tasks.ioi(), group("a10.h0", at="END"), ["contributes"]).verdict == "survived"
 
 
+@pytest.mark.slow
 def test_forty_athletes_are_not_a_thousand_pairs():
     result = ht.run(collect([f"{examples()['michael_jordan']}::athletes_sports"])["athletes_sports"], save=False)
     assert result.as_expected and result.task.rows > 1000
@@ -249,6 +253,7 @@ def pronouns():
 
 
 @pytest.mark.parametrize(("sign", "verdict"), [("+", "survived"), ("-", "falsified")])
+@pytest.mark.slow
 def test_she_against_he_is_a_direction_and_an_edge_between_two_of_them_has_a_sign(sign, verdict):
     graph = nx.DiGraph([("resid4@END", "resid5@END", {"sign": sign})])
     nx.set_node_attributes(graph, ht.Direction(), "direction")
@@ -279,6 +284,7 @@ def ranked_edges():
 
 
 @pytest.mark.parametrize("top", [200, 500, 800])
+@pytest.mark.slow
 def test_the_nodes_of_an_edge_ranking_are_necessary_wherever_it_is_cut(ranked_edges, top):
     ends = {end for name in ranked_edges[:top] for end in re.findall(r"a\d+\.h\d+|m\d+", name)}
     result = on_trained(GPT2, ht.tasks.ioi(), group(*ends), ["necessary"], prompts=32)
