@@ -103,13 +103,9 @@ def test_an_error_in_a_helper_names_its_lines(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "command",
-    [
-        "hypotest run a b",
-        "pytest --hypotest a b",
-        pytest.param("hypotest run a b --ray local --workers 1", marks=pytest.mark.slow),
-    ],
+    "command", ["hypotest run a b", "pytest --hypotest a b", "hypotest run a b --ray local --workers 1"]
 )
+@pytest.mark.slow
 def test_commands_keep_two_folders_apart(command, tmp_path):
     """The working folder, which is on the path, has modules of the same names."""
     note = "def note(other):\n    open(NAME + '-' + other, 'w').close()"

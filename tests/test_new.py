@@ -21,6 +21,7 @@ def test_the_starter_hypothesis_survives_on_gpt2():
     assert (found["name"], found["verdict"], found["expected"]) == ("my_idea", "survived", "survived")
 
 
+@pytest.mark.slow
 def test_the_starter_plugin_passes_its_test_and_installs(tmp_path, monkeypatch):
     assert cli("new", "--plugin", "Half-way").exit_code == 0
     folder = tmp_path / "Half-way"

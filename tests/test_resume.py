@@ -173,6 +173,7 @@ def test_an_interrupted_fresh_run_does_not_vouch_for_older_batches(monkeypatch):
     check_recomputed(before, claimed)
 
 
+@pytest.mark.slow
 def test_the_hash_seed_changes_no_record_and_no_key():
     Path("h.py").write_text(UNORDERED.format(model=WIRING.save("model")))
     search = os.pathsep.join([str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH", "")])
