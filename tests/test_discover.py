@@ -59,7 +59,7 @@ def test_a_task_without_named_positions():
     assert {site.at for site in found.worths} == {"DIFF", "END"}
 
 
-@pytest.mark.parametrize(("family", "long_answers"), [*((family, False) for family in tiny.FAMILIES), ("gpt2", True)])
+@pytest.mark.parametrize(("family", "long_answers"), [*((family, False) for family in tiny.BASIC), ("gpt2", True)])
 def test_recovery_is_what_the_claim_measures(family, long_answers):
     task = doable(family, long_answers=long_answers)
     found = ht.discovery.discover(tiny.model(family), task, tokenizer=tiny.TOKENIZER, tolerance=0.2, mlps=long_answers)
@@ -132,13 +132,16 @@ def test_the_file_runs_from_anywhere_and_keeps_text_as_text(tmp_path, monkeypatc
 
 
 def test_the_file_keeps_the_settings_of_the_search(tmp_path):
-    found = ht.discovery.discover(WIRING.save(tmp_path / "model"), wired.task(), rows=16, mlps=True)
-    changed = found.hypothesis.replace(task=ht.tasks.greater_than(bos=False), metric="log_probability")
+    found = ht.discovery.discover(WIRING.save(tmp_path / "model"), wired.task(), rows=16, mlps=True, backend="packed")
+    changed = found.hypothesis.replace(
+        task=ht.tasks.greater_than(bos=False), metric="log_probability", revision="v1", dtype="float16"
+    )
     file = tmp_path / "found.py"
     file.write_text(hypothesis_file(type(found)(**vars(found) | {"hypothesis": changed}), file, "greater_than"))
     (read,) = hypotheses_in(file).values()
     assert read.circuit == changed.circuit and read.found_on == changed.found_on
     assert (read.task.name, read.task.bos, read.metric) == ("greater_than", False, "log_probability")
+    assert read.model_options == {"revision": "v1", "dtype": "float16", "backend": "packed"}
 
 
 @pytest.mark.parametrize(

@@ -26,6 +26,9 @@ def discover(
     tolerance: Annotated[float, Option(metavar="SHARE", help="How far from 1 recovery may be on them.")] = 0.04,
     seed: Annotated[int, Option(min=0, metavar="N", help="The seed for the choice of rows.")] = 0,
     model: options.Model = None,
+    revision: options.Revision = None,
+    dtype: options.Dtype = None,
+    backend: options.Backend = None,
     device: options.Device = None,
     memory: options.Memory = None,
     plugins: options.Plugins = None,
@@ -40,8 +43,8 @@ def discover(
     from hypotest.analysis import discovery
     from hypotest.analysis.discovery.source import hypothesis_file
     from hypotest.core.record_files import write_atomically
+    from hypotest.core.terminal import Section, console, text
     from hypotest.data.history import note_read
-    from hypotest.report.terminal import Section, console, text
 
     found = discovery.discover(
         model or options.GPT2,
@@ -52,9 +55,8 @@ def discover(
         progress=lambda line: console(stderr=True).print(text(line, "dim")),
         metric=metric,
         seed=seed,
-        device=device,
-        memory=memory,
         plugins=plugins or (),
+        **options.lab_options(revision, dtype, backend, device, memory),
     )
     note_read(found.found_on)
     screen, fresh = console(), "" if found.fresh is None else f" {found.fresh} other pairs are left to test on."
@@ -76,8 +78,8 @@ def _check_output(output: Path) -> None:
 
 
 def _nodes(found: Discovery) -> Table:
-    from hypotest.report.formatting import number
-    from hypotest.report.terminal import table, text
+    from hypotest.core.terminal import table, text
+    from hypotest.core.wording import number
 
     rows, circuit = table("node", "components (the recovery lost without each)"), found.hypothesis.circuit
     for node in circuit.nodes:

@@ -9,7 +9,7 @@ from typing import Any
 
 from markupsafe import Markup, escape
 
-from hypotest.report.terminal import text
+from hypotest.core.terminal import text
 
 INK, MUTED, RULE, FAINT = "#1d2430", "#5d6675", "#dde1e7", "#a3abb8"
 BLUE, ORANGE = "#2b5fa8", "#c77d1e"

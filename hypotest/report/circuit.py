@@ -11,6 +11,7 @@ from hypotest.core.record import EdgeRecord, NodeRecord, Result
 from hypotest.drawing import svg
 from hypotest.drawing.chart import turned
 from hypotest.drawing.svg import label, path, tag, through
+from hypotest.report.formatting import attributes_of
 from hypotest.report.layout import Pair, Point, Route, packed, routed, rows_of
 from hypotest.report.looks import LOOKS
 from hypotest.report.outcomes import Part, Standing, standings_of
@@ -59,11 +60,8 @@ def _lines(node: NodeRecord, dense: bool) -> list[str]:
     position = f"at {shared}" if shared and "@" not in node.name else ""
     about = [
         "" if node.name in (sites, *node.sites) else sites,
-        "direction" if node.role == "direction" else "",
-        f"features {', '.join(map(str, node.features))}" if node.features else "",
-        "" if node.clamp is None else f"clamped to {node.clamp:g}",
-        ", ".join(filter(None, [position, "redundant" if node.redundant else ""])),
-        f"depends on {', '.join(node.depends_on)}" if node.depends_on else "",
+        position,
+        *attributes_of(node),
     ]
     wrapped = (textwrap.wrap(svg.shortened(words, 1000), 24, max_lines=4, placeholder=" …") for words in about)
     return [name] if dense else [name, *(line for lines in wrapped for line in lines)]

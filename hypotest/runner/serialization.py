@@ -2,6 +2,7 @@
 
 import functools
 import io
+import os
 import pickle
 import socket
 import sys
@@ -19,7 +20,7 @@ from hypotest.core.record_files import versions
 from hypotest.core.registry import Registry
 from hypotest.lab.lab import Lab
 from hypotest.lab.metrics import Metric
-from hypotest.models.source import ModelSource
+from hypotest.models.source import ModelSource, open_model
 from hypotest.runner.evidence.units import Unit, Values, measure
 from hypotest.runner.plan.plan import Plan
 
@@ -27,11 +28,12 @@ KEPT_MODELS, KEPT_PLANS = 2, 16
 
 
 def pack_model(plan: Plan) -> bytes:
-    """A named model goes by its name, and a loaded one whole."""
+    """A hub name or a folder is sent as text, and a loaded model is pickled."""
     model, source = plan.hypothesis.model, plan.lab.model
-    if source.name == str(model):
-        model = str(Path(model).resolve() if Path(model).is_dir() else model)
-    return _pickled(plan, (model, source.family, source.tokenizer, source.weights))
+    if isinstance(model, str | os.PathLike):
+        model = str(Path(source.name).resolve()) if Path(source.name).is_dir() else source.name
+    options = plan.hypothesis.model_options | {"revision": source.requested_revision}
+    return _pickled(plan, (model, source.family, source.tokenizer, options, source.weights))
 
 
 def pack_plan(plan: Plan) -> bytes:
@@ -106,7 +108,7 @@ class _Metrics(Registry):
 
 
 class Worker:
-    """Measures units. It can always rebuild what it keeps, with `fetch`, so a new one can take a dead one's place."""
+    """Measures units. It holds only caches, which `fetch` refills, so a dead worker can be replaced by a new one."""
 
     def __init__(self, device: str, fetch: Callable[[Any], bytes]) -> None:
         self._device, self._fetch = device, fetch
@@ -116,28 +118,28 @@ class Worker:
     def ready(self) -> None:
         """Returns once the worker has started."""
 
-    def measure(self, parcels: tuple[Any, Any], unit: Unit) -> Values:
+    def measure(self, shipped: tuple[Any, Any], unit: Unit) -> Values:
         with located(f"on the Ray worker at {socket.gethostname()}"):
-            plan = self._plan(*parcels)
+            plan = self._plan(*shipped)
         return measure(plan, unit)
 
-    def _unpacked(self, parcel: Any) -> Any:
+    def _unpacked(self, reference: Any) -> Any:
         try:
-            return pickle.loads(self._fetch(parcel))
+            return pickle.loads(self._fetch(reference))
         except ImportError as error:
             raise InputError(f"{error}. Install the same packages on every machine.") from error
 
-    def _unpack_model(self, parcel: Any) -> ModelSource:
-        model, family, tokenizer, weights = self._unpacked(parcel)
-        source = ModelSource(model, {family.model_type: family}, tokenizer, self._device)
+    def _unpack_model(self, reference: Any) -> ModelSource:
+        model, family, tokenizer, options, weights = self._unpacked(reference)
+        source = open_model(model, {family.model_type: family} if family else {}, tokenizer, self._device, **options)
         if source.weights != weights:
             raise InputError(f"the weights of {source.name} differ from those where the run was started.")
         if self._model.cache_info().currsize == KEPT_MODELS:
             self._plan.cache_clear()  # they would keep the oldest model alive
         return source
 
-    def _unpack_plan(self, model: Any, parcel: Any) -> Plan:
-        plan, metric, memory, paths, identity = self._unpacked(parcel)
+    def _unpack_plan(self, model: Any, reference: Any) -> Plan:
+        plan, metric, memory, paths, identity = self._unpacked(reference)
         for what, value in _identity(plan, paths).items():
             if identity.get(what, value) != value:
                 raise InputError(f"{what} differs from that where the run was started.")
