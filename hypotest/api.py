@@ -21,7 +21,7 @@ class Result(record.Result):
         return cls.model_construct(result.model_fields_set, **dict(result))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """By the name's ending: the figure of effects (.svg), the page (.html) or a record (.json)."""
+        """By the name's ending: the figure of effects (.svg, .pdf, .png), the page (.html) or a record (.json)."""
         from hypotest.report.figures import save_result
 
         save_result(self, Path(path))

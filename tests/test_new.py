@@ -14,12 +14,14 @@ def contents():
     return {str(path): path.read_bytes() for path in Path().rglob("*") if path.is_file()}
 
 
+@pytest.mark.slow
 def test_the_starter_hypothesis_survives_on_gpt2():
     assert "hypotest run ideas/my-idea.py" in cli("new", "ideas/my-idea").stdout
     (found,) = verdicts("ideas").values()
     assert (found["name"], found["verdict"], found["expected"]) == ("my_idea", "survived", "survived")
 
 
+@pytest.mark.slow
 def test_the_starter_plugin_passes_its_test_and_installs(tmp_path, monkeypatch):
     assert cli("new", "--plugin", "Half-way").exit_code == 0
     folder = tmp_path / "Half-way"

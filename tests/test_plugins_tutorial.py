@@ -11,10 +11,10 @@ import pytest
 from typer.testing import CliRunner
 
 import hypotest as ht
-from benchmarks.calibration import wired
 from hypotest.cli import app
 from hypotest.runner.scope import untested
 from hypotest.runner.session import Session
+from hypotest.testing import wired
 
 TEXT = (Path(__file__).parents[1] / "docs" / "plugins.md").read_text(encoding="utf-8")
 PAGE = dict(re.findall(r"`(\w+\.(?:py|toml))`[^\n]*\n\n```(?:python|toml)\n(.*?)```", TEXT, re.DOTALL))
@@ -55,6 +55,7 @@ def test_the_plugin_is_about_thirty_lines():
     assert len(PAGE["amplify.py"].splitlines()) <= 32
 
 
+@pytest.mark.slow
 def test_it_loads_with_p_and_gives_the_stated_verdicts_on_gpt2(tutorial):
     assert "unknown claim 'amplifies'" in cli("check", "loud.py").stderr
     found = verdicts("loud.py", "-p", "amplify.py")
@@ -72,7 +73,7 @@ def test_it_installs_by_entry_point_and_measures_a_known_share(tutorial, monkeyp
     movers, folder = wired.Wiring().heads["movers"], wired.Wiring().save(tutorial / "model")
     Path("known.py").write_text(
         "import networkx as nx\nimport hypotest as ht\nfrom amplify import Amplify\n"
-        "from benchmarks.calibration import wired\n"
+        "from hypotest.testing import wired\n"
         f"graph = nx.empty_graph({movers}, nx.DiGraph)\n"
         f"options = dict(model={folder!r}, task=wired.task(), graph=graph, claims=['amplifies'])\n"
         "twice = ht.Hypothesis('', **options)\n"

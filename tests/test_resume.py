@@ -15,17 +15,17 @@ import pytest
 import torch
 
 import hypotest as ht
-from benchmarks.calibration import wired
 from hypotest.core import record_files as files
 from hypotest.models.source import ModelSource
 from hypotest.runner.collect import collect
 from hypotest.runner.evidence.evidence import in_process
 from hypotest.runner.session import Session
+from hypotest.testing import wired
 from hypotest_plugins import ActivationPatching
 
 WIRING = wired.Wiring()
 FILE = """
-from benchmarks.calibration import wired
+from hypotest.testing import wired
 
 claims = ["contributes", "necessary", "sufficient", "wired", "scrubbed"]
 whole = wired.Wiring().hypothesis(claims=claims, model={model!r}, max_prompts=64)
@@ -33,7 +33,7 @@ whole = wired.Wiring().hypothesis(claims=claims, model={model!r}, max_prompts=64
 UNORDERED = """
 import networkx as nx
 import hypotest as ht
-from benchmarks.calibration import wired
+from hypotest.testing import wired
 
 wiring = wired.Wiring()
 graph = wiring.graph().subgraph({{"cue", "reader", "movers", "logits"}}).copy()
@@ -173,6 +173,7 @@ def test_an_interrupted_fresh_run_does_not_vouch_for_older_batches(monkeypatch):
     check_recomputed(before, claimed)
 
 
+@pytest.mark.slow
 def test_the_hash_seed_changes_no_record_and_no_key():
     Path("h.py").write_text(UNORDERED.format(model=WIRING.save("model")))
     search = os.pathsep.join([str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH", "")])
