@@ -82,6 +82,9 @@ def test_each_kind_gives_its_instruments_values(sweep, monkeypatch, kind, family
         monkeypatch.setattr(instruments.Readout, "save", lambda *_: None)
     line, arguments = CASES[kind]
     code, output, table = sweep(f"{kind} {line} --json", family)
+    if kind == "qk" and tiny.lab(family).weights("a1").qk_normed:
+        assert code == 2 and "norms its queries and keys" in " ".join(table.split())
+        return
     assert code == 0, table
     data = json.loads(output, parse_constant=pytest.fail)
     expected = getattr(instruments, KINDS[kind].instrument)(tiny.lab(family, rows=10), **arguments)
