@@ -83,7 +83,7 @@ def test_each_kind_gives_its_instruments_values(sweep, monkeypatch, kind, family
     line, arguments = CASES[kind]
     code, output, table = sweep(f"{kind} {line} --json", family)
     if kind == "qk" and tiny.lab(family).weights("a1").qk_normed:
-        assert code == 2 and "norms its queries and keys" in " ".join(table.split())
+        assert code == 4 and "norms its queries and keys" in " ".join(table.split())
         return
     assert code == 0, table
     data = json.loads(output, parse_constant=pytest.fail)
