@@ -4,9 +4,11 @@ import re
 from pathlib import Path
 
 import networkx as nx
+import nnsight
 import numpy as np
 import pytest
 import torch
+import transformers
 
 import hypotest as ht
 import hypotest_plugins as built_in
@@ -96,9 +98,94 @@ def test_nodes_on_open_sites_keep_the_contract(experiment, sites):
     check_experiment(experiment, tiny_hypothesis(group(*sites)), device=tiny.DEVICE)
 
 
+def test_a_model_of_no_family_can_pass_a_check_and_can_be_steered():
+    one_token = tiny_hypothesis(group("resid1@A"), ["contributes"], "opt", prompts=64)
+    assert ht.run(one_token, device=tiny.DEVICE).checks[0].outcome == ht.Outcome.PASS
+    result = ht.run(tiny_hypothesis(one_node(direction=ht.Direction()), None, "opt", prompts=16), device=tiny.DEVICE)
+    assert all(check.effects and not check.error for check in result.checks if check.threshold)
+    assert "MLPs are taken as given" not in result.scope
+
+
+@pytest.mark.parametrize(
+    ("family", "site", "reason"),
+    [
+        ("gpt2", "a{}.z@B", "takes every head"),
+        ("gpt2", "a{}.v@A", "takes every head"),
+        ("gpt2", "module:transformer.h.{}.attn@B", "takes every head"),
+        ("opt", "module:model.decoder.layers.{}.self_attn@END", "cuts every path"),
+        ("opt", "resid{}", "cuts every path"),
+    ],
+)
+def test_the_whole_model_under_another_spelling_is_vacuous(family, site, reason):
+    hypothesis = tiny_hypothesis(group(*map(site.format, range(3))), ["contributes"], family, prompts=16)
+    assert reason in ht.run(hypothesis, device=tiny.DEVICE).reason
+
+
+def test_a_module_whose_first_output_is_unused_is_refused():
+    """A router gives its logits first, and the experts read only what follows them."""
+    with pytest.raises(ht.InputError, match="does not use the first output"):
+        tiny.lab("mixtral").run(ht.Patch("module:model.layers.1.mlp.gate"))
+
+
+def test_a_model_that_writes_to_its_weights_as_it_runs_leaves_the_users_alone():
+    sizes = {"vocab_size": 32, "hidden_size": 16, "num_hidden_layers": 3, "rescale_every": 1}
+    model = transformers.RwkvForCausalLM(transformers.RwkvConfig(**sizes))
+    before = {name: weight.clone() for name, weight in model.state_dict().items()}
+    lab = ht.Lab(model, tiny.task(), tokenizer=tiny.TOKENIZER)
+    tiny.assert_close(lab.run(ht.Patch("input")), lab.run(on="corrupt"))
+    assert all(torch.equal(weight, before[name]) for name, weight in model.state_dict().items())
+
+
+def test_a_wrapper_gives_its_tokenizer_and_is_refused_with_lasting_edits():
+    wrapper = nnsight.NNsight(tiny.new_model("gpt2"))
+    wrapper.tokenizer = tiny.TOKENIZER
+    tiny.assert_close(ht.Lab(wrapper, tiny.task()).run(), tiny.lab().run())
+    with wrapper.edit(inplace=True):
+        wrapper.transformer.h[0].mlp.output[:] = 0
+    with pytest.raises(ht.InputError, match="lasting edits"):
+        ht.Lab(wrapper, tiny.task())
+
+
+def test_a_random_change_to_a_pattern_is_as_large_as_the_real_one_in_any_batch():
+    lab, site = tiny.lab("mistral", rows=8), "a1.h2.pattern"
+    edit, clean = ht.Patch(site, ht.RandomChange("corrupt", 3)), lab.read(site)
+    tiny.assert_close(
+        (lab.read(site, edits=edit) - clean).norm(dim=-1), (lab.read(site, "corrupt") - clean).norm(dim=-1)
+    )
+    assert not lab.read(site, edits=edit)[clean == 0].any()
+    tiny.assert_close(lab.run(edit), [lab.run(edit, rows=[row])[0] for row in range(8)])
+
+
+def with_family(family, **settings):
+    class Plugin:
+        @ht.hookimpl
+        def hypotest_families(self):
+            return [family]
+
+    sizes = {**ht.testing.tiny.SIZES, "intermediate_size": 48, "num_key_value_heads": 2, "pad_token_id": 0}
+    config = transformers.AutoConfig.for_model(family.model_type, **sizes, initializer_range=0.3, **settings)
+    model = transformers.AutoModelForCausalLM.from_config(config)
+    return ht.Lab(model, tiny.task(), tokenizer=tiny.TOKENIZER, plugins=Plugin())
+
+
+def test_a_family_that_packed_gets_wrong_in_one_middle_layer_runs_on_trace():
+    lab = with_family(ht.Family("smollm3", packed=True), no_rope_layers=[1, 0, 1])
+    tiny.assert_close(lab.run(ht.Patch(["a1.q", "a1.k", "a1.v"])), lab.run(ht.PatchPath("resid1", "a1")))
+    assert lab.model.backend == "trace"
+
+
+def test_a_family_with_a_wrong_path_or_without_its_window_is_refused():
+    with pytest.raises(ht.InputError, match=r"modules that its ht\.Family names"):
+        with_family(ht.Family("smollm3", mlp_out="mlp.fc2")).run()
+    with pytest.raises(ht.InputError, match="has a sliding window"):
+        with_family(ht.Family("starcoder2"), sliding_window=20)
+
+
 def test_what_needs_a_family_or_an_edges_end_says_so():
     with pytest.raises(ht.InputError, match="needs the model's heads and MLPs"):
         ht.run(tiny_hypothesis(group("a0.h1"), family="opt"))
+    with pytest.raises(ht.InputError, match="discovery needs the model's heads"):
+        ht.discovery.discover(tiny.model("opt"), tiny.task(), tokenizer=tiny.TOKENIZER)
     with pytest.raises(ht.InputError, match="is none of those"):
         ht.run(tiny_hypothesis(nx.DiGraph([("m0.n1", "logits")])))
     with pytest.raises(ht.InputError, match=r"Did you mean 'transformer\.h\.1\.mlp'"):

@@ -20,8 +20,10 @@ PACKED_PARAMETERS = 500e6  # larger models go without a second copy of their wei
 
 
 class Parts:
-    def __init__(self, model: Any, family: Family, architecture: Architecture) -> None:
-        self.model, self.family, self.architecture = mixed_copy(model), family, architecture
+    """While they are `packed`, queries, keys and values are made from the weights, and otherwise by the module."""
+
+    def __init__(self, model: Any, family: Family, architecture: Architecture, packed: bool) -> None:
+        self.model, self.family, self.architecture, self.packed = mixed_copy(model), family, architecture, packed
         self.foreign = foreign_layer(model, family)
         self.pack = model.num_parameters() <= PACKED_PARAMETERS
         self.blocks = [Block(self, index) for index in range(architecture.layers)]
@@ -58,6 +60,8 @@ class Block:
         self.attention_norm, self.mlp_norm = self.get(family.attention_norm), self.get(family.mlp_norm)
         self.attention_post_norm = self.get(family.attention_post_norm)
         self.mlp_post_norm = self.get(family.mlp_post_norm)
+        for path in (*family.qkv, family.attention_out, family.mlp, family.mlp_out):
+            self.get(path)  # a wrong path fails here, at load
         present = dict(self.module.named_modules())
         self.qk_norms = {port: present[p] for port, p in zip("qk", family.qk_norms, strict=False) if p in present}
 
@@ -137,7 +141,7 @@ class Block:
 
         `normed` [heads or 1, tokens, width] is the stream that each head reads, after the norm.
         """
-        if not self.family.packed or self.parts.foreign:
+        if not self.parts.packed:
             return self._by_module(port, heads, normed, positions)
         return self._finished(port, self._projected(port, heads, normed), positions)
 
@@ -145,7 +149,7 @@ class Block:
     def pull_back(self, port: str, gradient: Tensor, normed: Tensor, positions: Tensor, out: Tensor) -> None:
         """From the gradient at a port [heads, tokens, head width], write that at each head's own `normed` stream."""
         heads = list(range(len(gradient)))
-        if not self.family.packed or self.parts.foreign:
+        if not self.parts.packed:
             streams = normed.expand_as(out).clone().requires_grad_()
             out.copy_(torch.autograd.grad(self._by_module(port, heads, streams, positions), streams, gradient)[0])
             return

@@ -43,17 +43,17 @@ class Engine:
         self.device: torch.device = self._model.device
         check_modes(self.device)
         check_hooks(self._model)
-        self._weights = SharedWeights(self._model)
         self._cache: OrderedDict[Hashable, Activations] = OrderedDict()
         inner = architecture.heads * architecture.head_width
         self._token_bytes = 4 * architecture.layers * (2 * architecture.width + 3 * inner)
         self.set_memory(None)
         self._reference = Reference(self._model, architecture)
-        self._parts = self._reference.parts(source.family) if source.family else None
+        self._weights = SharedWeights(self._model)
+        self._parts = self._reference.parts(source.family, source.backend == "packed") if source.family else None
         self._packed = Packed(self.parts) if source.backend == "packed" else None
         if self._packed and (fault := self._reference.fault_of_packed(self._packed, self.parts, self._budget)):
             source.leave_packed(f"packed does not give the model's own logits ({fault})")
-            self._packed = None
+            self._packed, self.parts.packed = None, False
         self._main: Backend = self._packed or self._traced
 
     @cached_property
@@ -64,7 +64,6 @@ class Engine:
 
     @property
     def parts(self) -> Parts:
-        self.architecture.check_family("this")
         assert self._parts
         return self._parts
 

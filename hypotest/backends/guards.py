@@ -18,6 +18,29 @@ def check_hooks(model: Any) -> None:
             )
 
 
+@torch.no_grad()
+def check_module(model: Any, path: str, ids: torch.Tensor) -> None:
+    """A module site must run once, and the model must use it. NaN shows that, as it passes even a weight of zero."""
+    calls = []
+
+    def spoil(_: Any, __: Any, output: Any) -> Any:
+        calls.append(path)
+        first = output[0] if isinstance(output, tuple | list) else output
+        if not (isinstance(first, torch.Tensor) and first.is_floating_point()):
+            raise InputError(f"module:{path} gives {getattr(first, 'dtype', type(first).__name__)}, not activations.")
+        return first * torch.nan if first is output else type(output)([first * torch.nan, *output[1:]])
+
+    with model.get_submodule(path).register_forward_hook(spoil):
+        spoilt = model(ids, use_cache=False, return_dict=True).logits
+    if len(calls) != 1:
+        raise InputError(f"module:{path} runs {len(calls)} times in a forward pass, and a site must run once.")
+    if torch.allclose(spoilt, model(ids, use_cache=False, return_dict=True).logits):
+        raise InputError(
+            f"the model does not use the first output of module:{path}, so no edit there could have an effect. "
+            "Name a module around it, or use ht.Trace."
+        )
+
+
 def check_modes(device: torch.device) -> None:
     if torch.is_autocast_enabled(device.type):
         raise InputError("call hypotest outside torch.autocast. For a lower precision, pass dtype='bfloat16'.")

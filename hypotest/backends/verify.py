@@ -13,6 +13,7 @@ from hypotest.backends.chunk import Chunk, Encoded
 from hypotest.backends.program import INPUT, LOGITS, Activations, Op, Point, Program
 from hypotest.core.architecture import Architecture
 from hypotest.core.errors import InputError
+from hypotest.models.families import FAMILIES
 from hypotest.models.family import Family
 from hypotest.models.layers import weight_and_bias
 
@@ -38,9 +39,9 @@ class Reference:
         if len(ids) > 1 and self._fault(logits[0, :-1], logits[1, :-1]):
             raise InputError("the model is not causal: its logits at one token depend on the tokens after it.")
 
-    def parts(self, family: Family) -> Parts:
+    def parts(self, family: Family, packed: bool) -> Parts:
         try:
-            return Parts(self.model, family, self.architecture)
+            return Parts(self.model, family, self.architecture, packed)
         except AttributeError as error:
             raise InputError(f"the model does not have the modules that its ht.Family names: {error}") from error
 
@@ -51,12 +52,12 @@ class Reference:
         heads = embedded.new_zeros(*real.shape, self.architecture.heads, self.architecture.head_width)
         blank = Activations({p: 0 * embedded if p.kind == "stream" else heads for p in packed.stored}, ids)
         base = self._recorded(packed, Program(blank, [Op(INPUT, real, lambda _, at: embedded[at], real)]), budget)
-        return self._fault_of(packed, [Program(base), self._fed(base)], parts, budget)
+        return self._fault_of(packed, [Program(base), self._fed(base, parts)], parts, budget)
 
     @torch.no_grad()
     def check_traced(self, traced: Backend, parts: Parts | None, budget: Budget) -> None:
         base = self._recorded(traced, Program(Activations({}, self.chunk.ids("clean"))), budget)
-        fault = self._fault_of(traced, [Program(base), self._fed(base)] if parts else [Program(base)], parts, budget)
+        fault = self._fault_of(traced, [Program(base), *([self._fed(base, parts)] if parts else [])], parts, budget)
         for layer in range(self.architecture.layers if parts else 0):
             added = base[Point("stream", 2 * layer + 1)] + base[Point("mlp", layer)]
             fault = fault or self._fault(added, base[Point("stream", 2 * layer + 2)])
@@ -71,11 +72,12 @@ class Reference:
         list(backend.run(self.chunk, [program], budget, scored=False))
         return Activations({point: reading.dense() for point, reading in readings.items()}, program.base.ids)
 
-    def _fed(self, base: Activations) -> Program:
-        """The first and last blocks make their heads' and MLPs' inputs again, from the same stream."""
+    def _fed(self, base: Activations, parts: Parts) -> Program:
+        """Blocks make their heads' and MLPs' inputs again, from the same stream. Two will do in a built-in family."""
+        layers = range(self.architecture.layers)
         real, heads = self.chunk.real, tuple(range(self.architecture.heads))
         ops = [Op(LOGITS, real, lambda stream, _: stream, real)]
-        for layer in {0, self.architecture.layers - 1}:
+        for layer in {0, layers[-1]} if parts.family in FAMILIES else layers:
             ops += [Op(Point(port, layer), real, lambda stream, _: stream[None], real, heads=heads) for port in "qkv"]
             ops.append(Op(Point("mlp_input", layer), real, lambda stream, _: stream, real))
         return Program(base, ops)

@@ -1,7 +1,7 @@
 """A model's dimensions, and which sites and edges they allow."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from hypotest.core.errors import InputError
 from hypotest.core.sites import KINDS, Site
@@ -13,7 +13,7 @@ class Architecture:
 
     `width` is d_model, and `head_width` d_head. In a `parallel` model a block's MLP runs beside its heads. `windows`
     gives each layer's sliding window, if any layer has one. A model of no known family has 0 heads, and a mixture of
-    experts has 0 neurons.
+    experts has 0 neurons. `attention_modules` holds the path of each layer's attention.
     """
 
     layers: int
@@ -24,6 +24,7 @@ class Architecture:
     parallel: bool = False
     neurons: int = 0
     windows: tuple[int | None, ...] = ()
+    attention_modules: tuple[str, ...] = field(default=(), repr=False)
 
     def window(self, layer: int) -> int | None:
         """How many tokens, its own included, a token attends to in this layer. None is all."""
@@ -69,6 +70,15 @@ class Architecture:
 
     def all_heads(self, at: str | None = None) -> list[Site]:
         return [Site("head", layer, head, at) for layer in range(self.layers) for head in range(self.heads)]
+
+    def heads_of(self, site: Site) -> list[Site]:
+        """The heads that a site is, holds, or lies inside."""
+        if site.path:
+            inside = any(f"{site.path}.".startswith(f"{path}.") for path in self.attention_modules)
+        else:
+            inside = KINDS[site.kind].sublayer == "attention"
+        heads = range(self.heads) if site.unit is None else [site.head]
+        return [Site("head", site.layer, head) for head in heads if inside]
 
     def all_mlps(self, at: str | None = None) -> list[Site]:
         return [Site("mlp", layer, at=at) for layer in range(self.layers)]

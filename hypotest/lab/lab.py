@@ -177,10 +177,12 @@ class Lab(View):
     def weights(self, site: str | Site) -> Any:
         """Copies of the weights of a head, a layer's heads, an MLP, "input" or "logits"."""
         self.architecture.check(site := parse_site(site))
+        self.architecture.check_family("reading weights")
         return weights_of(self.engine.parts, site)
 
     def logits(self, stream: Tensor) -> Tensor:
         """The logit lens: the final norm and the unembedding, on a residual stream [tokens, width]."""
+        self.architecture.check_family("a lens")
         return self.engine.parts.unembed(self.engine.parts.final_norm(stream))
 
     def rounding(self) -> np.ndarray:
@@ -205,11 +207,11 @@ class Lab(View):
     def cuts_every_path(self, sites: SitesLike) -> bool:
         """Whether, in every prompt, all paths from where clean and corrupt differ to the answer cross these sites.
 
-        Patching such sites restores everything by construction, whatever the model does. What passes through a
-        module is not known, so there it is whether the patched run predicts just as the corrupt one does.
+        Patching such sites restores everything by construction, whatever the model does. Where the wiring is not
+        known, as at a module, it is whether the patched run predicts just as the corrupt one does.
         """
         listed = self.architecture.expand(parse_sites(sites))
-        if not any(site.path for site in listed):
+        if reach.follows(self, listed):
             return not reach.reaches_answer(self, listed)
         patched, corrupt = self.run(Patch(listed), metric="negative_kl"), self.run(on="corrupt", metric="negative_kl")
         return bool(np.abs(patched - corrupt).mean() <= max(1e-3, 10 * self._epsilon) * np.abs(corrupt).mean())

@@ -9,11 +9,18 @@ from hypotest.backends.program import Mask, Point, point_of
 from hypotest.core.sites import Site
 from hypotest.lab.view import View
 
+FOLLOWED = ("stream", "queries", "keys", "values", "patterns", "heads", "neurons", "mlp")
+
+
+def follows(lab: View, sites: Sequence[Site]) -> bool:
+    """Whether the model's wiring is known at these sites."""
+    return lab.architecture.heads > 0 and all(point_of(site).kind in FOLLOWED for site in sites)
+
 
 def reaches_answer(lab: View, patched: Sequence[Site]) -> bool:
     """Whether it reaches END in some prompt without crossing the patched sites."""
     architecture, chunk, reached = lab.architecture, lab.prompts.chunk(tuple(lab.rows.tolist())), lab.mask("DIFF")
-    free: dict[Point, Mask] = defaultdict(lambda: np.ones((*reached.shape, max(architecture.heads, 1)), bool))
+    free: dict[Point, Mask] = defaultdict(lambda: np.ones((*reached.shape, architecture.heads), bool))
     for site in patched:
         if point_of(site).kind != "neurons":
             free[point_of(site)][..., site.part] &= ~(

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from hypotest.backends.chunk import Chunk
 from hypotest.backends.program import Activations, At, Mask, Op, Point, Program, onwards, point_of
@@ -84,7 +85,8 @@ def replacements(
             if isinstance(source, RandomChange):
                 own = base[point] if point in base else source_values(batch, batch.on, point)
                 rng = batch.lab.random("random change", source.seed, _label(point), position)
-                values, changes = _moved_at_random(own, values, units, rng), changes if point in base else where
+                direction = own.new_tensor(_random_direction(batch, point, rng))
+                values, changes = _moved(own, values, units, direction), changes if point in base else where
         ops.append(replacement(point, where, values, units, changes))
     return ops
 
@@ -116,13 +118,21 @@ def _differing(batch: PromptBatch, source: str, point: Point, units: Any, base: 
     return np.asarray(differs[..., units].any(axis=-1)) if differs.ndim > 2 else differs
 
 
-def _moved_at_random(values: Tensor, target: Tensor, units: Any, rng: np.random.Generator) -> Tensor:
+def _random_direction(batch: PromptBatch, point: Point, rng: np.random.Generator) -> np.ndarray:
+    """One for all tokens. In a pattern it goes by the key's position, and is zero at keys that are not seen."""
+    chunk, architecture = batch.chunk, batch.architecture
+    if point.kind != "patterns":
+        return rng.standard_normal(batch.engine.shape(chunk, point))
+    by_key = rng.standard_normal((chunk.real.shape[1], architecture.heads))[chunk.positions].transpose(0, 2, 1)
+    return by_key[:, None] * chunk.sees_within(architecture.window(point.index))[:, :, None]
+
+
+def _moved(values: Tensor, target: Tensor, units: Any, direction: Tensor) -> Tensor:
     """Each token's value, and each head's, moved as far as `target` is from it. Neurons move among themselves."""
-    direction, along = values.new_tensor(rng.standard_normal(values.shape[2:])), values.new_zeros(values.shape[-1])
+    along = values.new_zeros(values.shape[-1])
     along[units if direction.ndim == 1 else slice(None)] = 1
-    direction = direction * along
     distance = ((target - values) * along).norm(dim=-1, keepdim=True)
-    return values + distance * direction / direction.norm(dim=-1, keepdim=True)
+    return values + distance * functional.normalize(direction * along, dim=-1)
 
 
 def _given(batch: PromptBatch, sites: list[Site], source: Source) -> list[Op]:

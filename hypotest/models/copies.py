@@ -7,14 +7,14 @@ import torch
 from torch import nn
 
 
-def private_copy(model: Any, device: Any = None, dtype: torch.dtype | None = None) -> Any:
-    """In eval mode. Buffers, such as rotary frequencies, are fp32 whatever the weights are."""
+def private_copy(model: Any, device: Any = None, dtype: torch.dtype | None = None, clone: bool = False) -> Any:
+    """In eval mode. Buffers, such as rotary frequencies, are fp32 whatever the weights are. `clone` shares nothing."""
     weights: dict[int, Any] = {
-        id(weight): nn.Parameter(weight.detach().to(device=device, dtype=dtype), requires_grad=False)
+        id(weight): nn.Parameter(weight.detach().to(device=device, dtype=dtype, copy=clone), requires_grad=False)
         for weight in model.parameters()
     }
     buffers = {
-        id(buffer): buffer.to(device=device, dtype=torch.float32 if buffer.is_floating_point() else None)
+        id(buffer): buffer.to(device=device, dtype=torch.float32 if buffer.is_floating_point() else None, copy=clone)
         for buffer in model.buffers()
     }
     return copy.deepcopy(model, weights | buffers).eval()

@@ -1,5 +1,6 @@
 """A family of Hugging Face models, as a map from hypotest's names to module paths."""
 
+import inspect
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -58,6 +59,9 @@ class Family:
         return self.mlp_post_norm or self.mlp
 
     def windows(self, config: Any) -> tuple[int | None, ...]:
+        declared = "sliding_window" in inspect.signature(type(config)).parameters
+        if declared and config.sliding_window and not self.window:
+            raise InputError("the model has a sliding window, so its ht.Family needs window= and maybe layer_types=.")
         if not (window := self.window and getattr(config, self.window, None)):
             return ()
         types = getattr(config, self.layer_types) if self.layer_types else ["local"] * config.num_hidden_layers
@@ -82,6 +86,7 @@ def architecture_of(config: Any, family: Family | None) -> Architecture:
         getattr(config, family.parallel) if isinstance(family.parallel, str) else family.parallel,
         neurons if family.mlp_out else 0,
         family.windows(config),
+        tuple(f"{family.blocks}.{layer}.{family.attention}" for layer in range(layers)),
     )
 
 

@@ -35,7 +35,8 @@ def open_model(
     """The source for a hub name, a folder or a loaded model. A loaded one may have changed, so it is never reused."""
     if isinstance(model, ModelSource):
         return model
-    model, revision = _split_revision(_unwrapped(model), revision)
+    model, tokenizer = _unwrapped(model), _wrapped_tokenizer(model, tokenizer)
+    model, revision = _split_revision(model, revision)
     choose("dtype", dtype := str(dtype or "float32").removeprefix("torch."), DTYPES)
     choose("backend", backend, BACKENDS)
     options = tokenizer, device, revision, dtype, backend
@@ -51,10 +52,19 @@ def open_model(
 
 def _unwrapped(model: Any) -> Any:
     """The model inside an nnsight wrapper, or a path as text."""
-    nnsight = sys.modules.get("nnsight")
-    if nnsight and isinstance(model, nnsight.Envoy):
-        return model._module
-    return os.fspath(model) if isinstance(model, os.PathLike) else model
+    if not _is_wrapper(model):
+        return os.fspath(model) if isinstance(model, os.PathLike) else model
+    if model._edits:
+        raise InputError("the nnsight model has lasting edits, which hypotest would not run. Make them with ht.Trace.")
+    return model._module
+
+
+def _is_wrapper(model: Any) -> bool:
+    return "nnsight" in sys.modules and isinstance(model, sys.modules["nnsight"].Envoy)
+
+
+def _wrapped_tokenizer(model: Any, given: Any) -> Any:
+    return getattr(model, "tokenizer", None) if given is None and _is_wrapper(model) else given
 
 
 def _split_revision(model: Any, revision: str | None = None) -> tuple[Any, str | None]:
@@ -86,6 +96,7 @@ def open_tokenizer(model: Any, given: Any = None, revision: str | None = None) -
 
     if isinstance(model, ModelSource):
         return model.tokenizer
+    given = _wrapped_tokenizer(model, given)
     model, named = _split_revision(_unwrapped(model))
     if given is None and not isinstance(model, str) and not model.name_or_path:
         raise InputError("this model was not loaded from the hub or a folder, so pass its tokenizer as tokenizer=.")
@@ -198,7 +209,8 @@ class ModelSource:
         from hypotest.models.copies import private_copy
 
         model = self._checkpoint.load(self.dtype) if self._checkpoint else self._model
-        return private_copy(model, self.device, getattr(torch, self.dtype))
+        unknown = not self._checkpoint and self.family is None  # it may write to its weights as it runs, as RWKV does
+        return private_copy(model, self.device, getattr(torch, self.dtype), clone=unknown)
 
 
 def _device(requested: str | None, model: Any) -> str:

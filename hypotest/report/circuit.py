@@ -1,6 +1,7 @@
 """The circuit by layer, with each node and edge marked by its outcome."""
 
 import math
+import re
 import textwrap
 from collections import defaultdict
 from collections.abc import Iterator
@@ -18,6 +19,7 @@ from hypotest.report.outcomes import Part, Standing, standings_of
 
 MOST_ROUTED = 60  # nodes, or edges; a larger circuit is packed into rows of small boxes
 GUTTER, PAD, LINE, NARROWEST = 52, 14, 14, 300
+OUTSIDE_BLOCKS = r"input|logits|module:(?!.*\.\d+\b)"
 
 
 def circuit_figure(result: Result) -> Markup:
@@ -118,7 +120,8 @@ def _arrow(route: Route, standing: Standing, note: str, negative: bool) -> Itera
 
 
 def _guide(row: list[NodeRecord], y: float, width: float) -> Iterator[Markup]:
-    if layers := [layer for node in row if node.role not in ("input", "logits") for layer in node.layers]:
+    in_blocks = [node for node in row if not all(re.match(OUTSIDE_BLOCKS, site) for site in node.sites)]
+    if layers := [layer for node in in_blocks for layer in node.layers]:
         low, high = min(layers), max(layers)
         yield path(f"M{GUTTER - 4} {y:.1f}H{width:.0f}", svg.RULE, 0.7)
         yield label(f"L{low}-{high}" if high > low else f"L{low}", GUTTER - 9, y, "end")

@@ -22,7 +22,7 @@ def scope_of(plan: Plan, gap: GapRecord | None = None, family: int = 1) -> str:
     ]
     if not hypothesis.require_correct:
         sentences.append("The model was not required to prefer the answer to the foil.")
-    if circuit.parts:
+    if any(site.isolable for site in circuit.sites()) or (circuit.parts and circuit.edges):
         given = "MLPs are taken as given: they stay intact, and edges pass through them."
         sentences.append(given if circuit.mlps_given else "Edges are direct, and unnamed MLPs are off the circuit.")
     for _, check in plan.checks:

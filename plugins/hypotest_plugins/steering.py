@@ -148,9 +148,10 @@ class Doser:
         facts: dict[str, float | str] = {
             "probe accuracy on held-out prompts": directions.probe_accuracy(lab),
             "off-target KL (nats)": -float(lab.on_texts(unrelated).run_many(added).mean()),
-            "share that goes straight to the unembedding": self.direct_share(lab),
             "norm": float(np.linalg.norm(vector)),
         }
+        if lab.architecture.heads:
+            facts["share that goes straight to the unembedding"] = self.direct_share(lab)
         if reversed_rows := int((directions.orientation(lab).signs[lab.rows] < 0).sum()):
             facts["rows oriented the other way"] = f"{reversed_rows} of {len(lab)}"
         return replace(directions.notes(lab), facts=facts, curve=self._curve(lab), methods=methods_of(lab, node))

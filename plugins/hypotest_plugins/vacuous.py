@@ -12,7 +12,7 @@ EVERY_HEAD = "the test is vacuous: the graph takes every head of the model"
 
 def takes_every_head(sites: Sequence[ht.Site], architecture: ht.Architecture) -> bool:
     """At any positions."""
-    return {site.component for site in sites} >= set(architecture.all_heads())
+    return 0 < len({head for site in sites for head in architecture.heads_of(site)}) == len(architecture.all_heads())
 
 
 def unless_only_path(*groups: Sequence[ht.Site]) -> Callable[[ht.Lab], ht.Notes]:

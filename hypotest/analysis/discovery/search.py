@@ -56,6 +56,7 @@ def discover(
         raise InputError(f"tolerance is a share of the gap between 0 and {WIDEST_TOLERANCE}, not {tolerance!r}.")
     generated = isinstance(task, Task) and task.generated
     lab = Lab(model, task.take(GENERATED_ROWS + 4 * rows) if generated else task, **options)
+    lab.architecture.check_family("discovery")
     chosen, fresh = search_rows(lab, rows)
     progress(f"Searching on {len(chosen)} rows")
     recovery, worths = _pruned(Objective(lab.select(chosen), mlps), tolerance, progress)

@@ -13,6 +13,7 @@ from torch import nn
 from hypotest.backends.batching import Budget, Output, by_base
 from hypotest.backends.blocks import Parts
 from hypotest.backends.chunk import Chunk, Encoded
+from hypotest.backends.guards import check_module
 from hypotest.backends.intercept import intercepted
 from hypotest.backends.program import Activations, Point, Program
 from hypotest.backends.trace.attention import edited_attention
@@ -41,14 +42,12 @@ class Traced:
         self._lock = threading.RLock()  # one model cannot be traced from several threads
 
     def module_shape(self, path: str) -> tuple[int, ...]:
-        """Of one token's output. The module must run once in each pass."""
+        """Of one token's output."""
         if path not in self._shapes:
-            chunk, calls = Chunk([Encoded({"clean": (0,) * min(5, self.architecture.context)})] * 3), list[int]()
+            chunk = Chunk([Encoded({"clean": (0,) * min(5, self.architecture.context)})] * 3)
             program = Program(Activations({}, chunk.ids("clean")))
-            with self._lock, self.model.get_submodule(path).register_forward_hook(lambda *_: calls.append(1)):
-                self.model(torch.as_tensor(program.base.ids, device=self.model.device), use_cache=False)
-            if len(calls) != 1:
-                raise InputError(f"module:{path} runs {len(calls)} times in a forward pass, and a site must run once.")
+            with self._lock:
+                check_module(self.model, path, torch.as_tensor(program.base.ids, device=self.model.device))
             reading = program.read(Point("module", path=path), chunk.real)
             self._trace(Stack(chunk, [program], self.model.device), scored=False)
             self._shapes[path] = reading.dense().shape[2:]
