@@ -1,5 +1,6 @@
 """What each side does with its job. It imports nothing of hypotest, since a peer may have its own environment."""
 
+import gc
 import json
 import resource
 import sys
@@ -19,6 +20,7 @@ def peak_gigabytes(usage: resource.struct_rusage) -> float:
 def serve(prepare: Callable[[Job], Work]) -> None:
     """Time the job in the first argument's file, and write to the second. `prepare` loads and warms up, untimed."""
     work = prepare(json.loads(Path(sys.argv[1]).read_text()))
+    gc.collect()  # or the collection of what the imports left, a quarter of a second, may fall in the timed part
     start = time.perf_counter()
     values = work()
     seconds = time.perf_counter() - start

@@ -42,7 +42,7 @@ class Parts:
     @cached_property
     def unembedding(self) -> Linear:
         self.check_plain()
-        return Linear(self.model.get_output_embeddings(), self.pack, torch.float32)
+        return Linear(self.model.get_output_embeddings(), pack=False, dtype=torch.float32)
 
     def unembed(self, normed: Tensor) -> Tensor:
         """The logits for a final stream after its norm."""
