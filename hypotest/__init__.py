@@ -23,8 +23,10 @@ if TYPE_CHECKING:
     from hypotest.core.edits import Apply as Apply
     from hypotest.core.edits import Isolate as Isolate
     from hypotest.core.edits import Knockout as Knockout
+    from hypotest.core.edits import Noise as Noise
     from hypotest.core.edits import Patch as Patch
     from hypotest.core.edits import PatchPath as PatchPath
+    from hypotest.core.edits import Project as Project
     from hypotest.core.edits import RandomChange as RandomChange
     from hypotest.core.edits import Rows as Rows
     from hypotest.core.edits import Trace as Trace
@@ -60,7 +62,7 @@ _HOMES = {
     "analysis.recovery": "Recovery",
     "experiments.hypothesis": "Hypothesis",
     "core.sites": "Site",
-    "core.edits": "Add Apply Isolate Knockout Patch PatchPath RandomChange Rows Trace",
+    "core.edits": "Add Apply Isolate Knockout Noise Patch PatchPath Project RandomChange Rows Trace",
     "lab.lab": "Lab",
     "lab.metrics": "Metric",
     "lab.prediction": "Prediction",

@@ -122,6 +122,13 @@ class Block:
         output = self.get(self.family.mlp)(self.mlp_norm(stream).to(self.dtype)[None])[0]
         return self.mlp_post_norm(output.float())
 
+    def neurons(self, stream: Tensor) -> Tensor:
+        """The MLP's neurons for a stream [tokens, width]."""
+        seen: list[Tensor] = []
+        with self.get(self.family.mlp_out).register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0])):
+            self.mlp(stream)
+        return seen[0][0].float()
+
     def rotary(self, positions: Tensor) -> tuple[Tensor, Tensor] | None:
         """The cosines and sines [sequences, tokens, rotated width], if the family has a module that gives them."""
         if not self.family.rotary:

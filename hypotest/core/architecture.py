@@ -115,6 +115,6 @@ def check_edge_ends(sites: Iterable[Site]) -> None:
     for site in sites:
         if not KINDS[site.kind].on_edges:
             raise InputError(
-                f"a path joins heads, MLPs and the residual stream, and {site} is none of those. For a head's queries, "
+                f"a path joins heads, MLPs, neurons and the stream, and {site} is none of those. For a head's queries, "
                 "keys or values, name the head and give into='q', 'k' or 'v'."
             )

@@ -9,7 +9,7 @@ import networkx as nx
 
 from hypotest.core.architecture import Architecture
 from hypotest.core.errors import InputError, located
-from hypotest.core.sites import Site, in_order
+from hypotest.core.sites import KINDS, Site, crosses_positions, in_order
 
 
 @dataclass(frozen=True)
@@ -81,8 +81,8 @@ class Circuit:
 
     @property
     def mlps_given(self) -> bool:
-        """A graph that names no MLP takes them as given: they stay intact, and its edges pass through them."""
-        return not self.direct and all(site.kind != "mlp" for site in self.sites())
+        """A graph that names no MLP or neuron takes them as given: they stay intact, and edges pass through them."""
+        return not self.direct and all(KINDS[site.kind].sublayer != "mlp" for site in self.sites())
 
     @property
     def complete(self) -> bool:
@@ -108,6 +108,10 @@ class Circuit:
         """The edge's (sender, receiver) pairs that go forward in depth."""
         receivers = self[edge.receiver].sites
         return ((s, r) for s in self[edge.sender].sites for r in receivers if architecture.precedes(s, r))
+
+    def crosses_positions(self, edge: Edge) -> bool:
+        """Whether the edge joins the stream at one position to the stream at another, through any heads between."""
+        return crosses_positions(self[edge.sender].sites, self[edge.receiver].sites)
 
     def fitted(self, architecture: Architecture) -> "Circuit":
         """Check the circuit against a model, and spell out whole attention layers as their heads."""

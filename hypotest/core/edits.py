@@ -34,8 +34,24 @@ class RandomChange:
     seed: int = 0
 
 
-# "clean", "corrupt", "corrupt:NAME", "mean", "zero", Rows, RandomChange, a tensor as `Lab.read` gives it, or a dict of
-# site to tensor
+@dataclass(frozen=True)
+class Noise:
+    """A source: each token's own value plus Gaussian noise, of `scale` times the site's standard deviation.
+
+    That is taken over all the site's numbers, on the first clean calibration rows. Each prompt has its own noise, which
+    is the same in every run with this `seed`.
+    """
+
+    scale: float = 3.0
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.scale, int | float | np.number) or not 0 <= self.scale < math.inf:
+            raise InputError(f"Noise takes a number of standard deviations, such as 3, not {self.scale!r}.")
+
+
+# "clean", "corrupt", "corrupt:NAME", "mean", "zero", Rows, RandomChange, Noise, a tensor as `Lab.read` gives it, or a
+# dict of site to tensor
 Source = Any
 
 
@@ -60,11 +76,21 @@ class Patch(Edit):
         self.strength: float = strength
 
 
+class Project(Patch):
+    """Remove a direction [width], or the span of several [vectors, width], from the sites."""
+
+    def __init__(self, sites: SitesLike, vector: Any) -> None:
+        if vector is None:
+            raise InputError("Project takes the vector to remove, not None.")
+        super().__init__(sites, "zero", basis=vector)
+
+
 class PatchPath(Edit):
     """Send the senders' values from `source` to the receivers alone, with every other head frozen on the way.
 
     Queries change at the receiver's position, and keys and values at the senders'. Each receiving port reads the
-    path's stream alone, so one receiver's change does not enter the same port of a later one.
+    path's stream alone, so one receiver's change does not enter the same port of a later one. Only heads carry
+    anything between positions, so a path from a stream to the stream at another position freezes nothing.
     """
 
     def __init__(
@@ -107,22 +133,33 @@ class Isolate(Edit):
             )
         self.keep_mlps = self.circuit.mlps_given if keep_mlps is None else keep_mlps
         for site in self.circuit.sites():
+            if level == "edges" and site.kind in ("neuron", "neurons"):
+                raise InputError(
+                    f"a circuit of edges is isolated among whole heads and MLPs, and {site} is inside one."
+                )
             if not site.isolable:
                 why = "is inside one" if KINDS[site.kind].sublayer else "is the sum of all that came before it"
-                raise InputError(f"only heads and MLPs can be isolated; {site} {'is a module' if site.path else why}.")
+                raise InputError(
+                    f"only heads, MLPs and neurons can be isolated; {site} {'is a module' if site.path else why}."
+                )
 
 
 class Knockout(Edit):
     """Mask these heads' attention, from their positions to the tokens `to`, before the softmax.
 
-    A token that would have nothing left to attend to is left as it is.
+    `to` may also be a mask [prompts, tokens], as `Lab.mask` gives. A token that would have nothing left to attend to is
+    left as it is.
     """
 
-    def __init__(self, heads: SitesLike, to: str | int | Iterable[str | int]) -> None:
+    def __init__(self, heads: SitesLike, to: str | int | Iterable[str | int] | np.ndarray) -> None:
         self.sites = parse_sites(heads)
-        listed = to if isinstance(to, Iterable) and not isinstance(to, str) else [to]
-        self.to = tuple(sorted(set(map(parse_position, listed))))
-        if to is None or not self.to:
+        self.to: tuple[str, ...] | np.ndarray
+        if isinstance(to, np.ndarray) and to.dtype == bool:
+            self.to = to
+        else:
+            listed = to if isinstance(to, Iterable) and not isinstance(to, str) else [to]
+            self.to = tuple(sorted(set(map(parse_position, listed))))
+        if to is None or not len(self.to):
             raise InputError("a Knockout's `to` is a position, such as 'IO', or a list of them.")
         for site in self.sites:
             if site.kind not in ("head", "attention"):

@@ -66,8 +66,10 @@ _KINDS = [  # in the order in which sites of one layer sort
         also=r"(?:[al]\s*)?{layer}\s*(?:\.\s*h?|h)\s*{head}",
     ),
     Kind("mid", "resid{layer}.mid", on_edges=True, hooks=("hook_resid_mid",)),
-    Kind("neurons", "m{layer}.neurons", ("neurons",), "mlp", "mlp_out", "input", hooks=("mlp.hook_post",)),
-    Kind("neuron", "m{layer}.n{neuron}", ("neurons",), "mlp", part_of="neurons"),
+    Kind(
+        "neurons", "m{layer}.neurons", ("neurons",), "mlp", "mlp_out", "input", on_edges=True, hooks=("mlp.hook_post",)
+    ),
+    Kind("neuron", "m{layer}.n{neuron}", ("neurons",), "mlp", part_of="neurons", on_edges=True),
     Kind(
         "mlp",
         "m{layer}",
@@ -129,7 +131,7 @@ class Site:
 
     @property
     def isolable(self) -> bool:
-        """Whether it is a head, a layer of them or an MLP: one of the terms whose sum is the residual stream."""
+        """Whether it is a head, an MLP, a neuron or a layer of them: a term of the residual stream's sum."""
         return KINDS[self.kind].on_edges and KINDS[self.kind].sublayer is not None
 
     @property
@@ -141,6 +143,13 @@ class Site:
     def placed(self, at: str | int | None) -> "Site":
         """The same component at another position."""
         return replace(self, at=None if at is None else parse_position(at))
+
+
+def crosses_positions(senders: Iterable[Site], receivers: Iterable[Site]) -> bool:
+    """Whether a path goes from the residual stream at some positions to the stream at others."""
+    ends = list(senders), list(receivers)
+    streams = all(site.kind in ("input", "resid", "mid") and site.at for end in ends for site in end)
+    return streams and {site.at for site in ends[0]}.isdisjoint(site.at for site in ends[1])
 
 
 SitesLike = str | Site | Iterable[str | Site]

@@ -9,7 +9,8 @@ from typing import Any
 
 from hypotest.core.errors import InputError, located
 from hypotest.core.sites import split_position
-from hypotest.data.rows import Row, token_index
+from hypotest.data.positions import token_index
+from hypotest.data.rows import Row
 
 LENGTH = "auto-circuit:length"  # the column for the number of tokens, without BOS
 END = "auto-circuit:end"  # the column for the file's `end`, if the positions may yet count BOS

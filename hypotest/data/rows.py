@@ -3,24 +3,15 @@
 import re
 import textwrap
 from collections.abc import Mapping
-from contextlib import suppress
-from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
 from hypotest.core.errors import InputError
-from hypotest.core.sites import BUILT_IN_POSITIONS, parse_position
+from hypotest.data.positions import checked_position
 
 Row = dict[str, Any]
 REQUIRED_COLUMNS = ("clean", "corrupt", "answer")
 _SAVED_LIST = re.compile(r"""\[(["'].*["']|\s*\d+([\s,]+\d+)+)\]""", re.DOTALL)
-
-
-@dataclass(frozen=True)
-class Character:
-    """A position given as a character of the clean prompt, so that it holds under any tokenizer."""
-
-    index: int
 
 
 def prompt_columns(row: Mapping[str, Any]) -> list[str]:
@@ -58,7 +49,7 @@ def checked_row(given: Mapping[str, Any]) -> Row:
         raise InputError(f"{min(answers & foils)!r} is both the answer and the foil.")
     for column in row:
         if column.startswith("@"):
-            row[column] = _position(column, row[column])
+            row[column] = checked_position(column, row[column])
     return row
 
 
@@ -74,20 +65,3 @@ def _answer(column: str, value: Any) -> str | list[str]:
     if not texts or not all(isinstance(text, str) and text.strip(" ") for text in texts):
         raise InputError(f"{column} must be a text or a list of texts, not {value!r}.")
     return texts if isinstance(value, list | tuple) else texts[0]
-
-
-def _position(column: str, value: Any) -> int | Character:
-    name = column[1:]
-    if not name.isidentifier():
-        raise InputError(f"{column!r} is not a position's name. Use letters, digits and _, as in @S2.")
-    if parse_position(name) in BUILT_IN_POSITIONS:
-        raise InputError(f"the position {parse_position(name)} always exists, and cannot be set by column {column}.")
-    return value if isinstance(value, Character) else token_index(column, value)
-
-
-def token_index(column: str, value: Any) -> int:
-    """A whole number from 0, as a spreadsheet may have saved it: 9, "9", 9.0 or "9E+00"."""
-    with suppress(ValueError):
-        if (number := float(str(value))).is_integer() and number >= 0:
-            return int(number)
-    raise InputError(f"{column} must be a token index from 0, not {value!r}.")

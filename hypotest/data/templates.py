@@ -7,7 +7,8 @@ from typing import Any
 
 from hypotest.core.errors import InputError, choose, unknown
 from hypotest.core.ordering import in_fixed_order
-from hypotest.data.rows import Character, Row, alternatives
+from hypotest.data.positions import Character
+from hypotest.data.rows import Row, alternatives
 
 Slots = Mapping[str, str | Sequence[str] | Sequence[Mapping[str, str]]]
 

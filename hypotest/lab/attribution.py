@@ -56,7 +56,7 @@ def of_sites(
     targets, totals = {point: source_values(batch, source, point) for point in masks}, dict.fromkeys(masks, 0.0)
     for program in _gradient_runs(batch, source, steps, edits, metric):
         edited = {point: program.read(point, where) for point, where in masks.items() if edits}
-        for point, gradient in passes.program_gradients(batch, program, masks, metric).items():
+        for point, gradient in passes.program_gradients(batch, [program], [masks], metric)[0].items():
             own = edited[point].dense() if edits else source_values(batch, batch.on, point)
             effects = (gradient * (targets[point] - own)).reshape(*gradient.shape[: 2 + (point in by_unit)], -1)
             totals[point] += effects.sum(-1).reshape(*gradient.shape[:2], -1).cpu().double().numpy()
@@ -107,7 +107,7 @@ def _add_edge_effects(totals: np.ndarray, batch: PromptBatch, source: str, steps
     contraction = _Contraction(batch, source, len(blocks[0]))
     for program in _gradient_runs(batch, source, steps, (), metric):
         readings = {point: program.read(point, where) for point in contraction.needed}
-        gradients = passes.program_gradients(batch, program, dict.fromkeys(points, where), metric)
+        (gradients,) = passes.program_gradients(batch, [program], [dict.fromkeys(points, where)], metric)
         for block in blocks if where.any() else ():
             totals += contraction.effects((block[:, 0], block[:, 1]), gradients, readings).cpu().numpy()
 

@@ -47,15 +47,27 @@ def _kept(batch: PromptBatch, sites: Iterator[Site] | tuple[Site, ...]) -> dict[
 def isolated_nodes(batch: PromptBatch, edit: Isolate) -> Program:
     base = _ablated(batch, edit.source, mlps=not edit.keep_mlps)
     program = Program(base, frozen=("heads",) if edit.keep_mlps else ("heads", "mlp"), stale=moving(batch, edit.source))
-    for point, kept in _kept(batch, batch.architecture.expand(edit.circuit.sites())).items():
+    sites = batch.architecture.expand(edit.circuit.sites())
+    for point, kept in _kept(batch, tuple(map(_sublayer, sites))).items():
         where = program.free[point] = np.asarray(kept.any(axis=-1))
         if point.kind == "heads":
-            program.ops.append(_keeping(point, where, batch.engine.tensor(kept), base[point]))
+            program.ops.append(_keeping(point, where, batch.engine.tensor(kept)[..., None], base[point]))
+    for layer in () if edit.keep_mlps else sorted({site.layer for site in sites if site.kind == "neuron"}):
+        ablated = source_values(batch, edit.source, point := Point("neurons", layer))
+        kept = np.zeros(ablated.shape, bool)
+        for site in (site for site in sites if _sublayer(site).component == Site("mlp", layer)):
+            kept[batch.where(site.at), site.part] = True
+        program.ops.append(_keeping(point, program.free[Point("mlp", layer)], batch.engine.tensor(kept), ablated))
     return program
 
 
+def _sublayer(site: Site) -> Site:
+    """A neuron's MLP, and any other site itself."""
+    return Site("mlp", site.layer, at=site.at) if site.kind in ("neuron", "neurons") else site
+
+
 def _keeping(point: Point, where: Mask, kept: Tensor, ablated: Tensor) -> Op:
-    return Op(point, where, lambda heads, at: heads.where(kept[at][..., None], ablated[at]))
+    return Op(point, where, lambda values, at: values.where(kept[at], ablated[at]))
 
 
 def _links(circuit: Circuit, architecture: Architecture, through_mlps: bool) -> dict[tuple[Site, Site, str], None]:

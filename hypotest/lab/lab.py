@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any, overload
 
 import numpy as np
@@ -11,7 +12,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from hypotest.backends.program import point_of
 from hypotest.core.edits import Apply, Edits, Patch, flattened
 from hypotest.core.errors import InputError, choose
 from hypotest.core.registry import registry_of
@@ -143,19 +143,25 @@ class Lab(View):
         self, runs: Iterable[tuple[SitesLike, Edits]], on: str = "clean", rows: RowsLike = None
     ) -> list[list[Tensor]]:
         """For each (sites, edits), the list of those sites' activations under those edits."""
-        pairs = [(self._readable(sites), flattened(edits)) for sites, edits in runs]
-        sites, edits = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
-        chunks = [passes.readings(batch, edits, sites) for batch in self.select(rows)._batches(on)]
-        return [[joined(parts) for parts in zip(*run, strict=True)] for run in zip(*chunks, strict=True)]
+        return self.select(rows)._at_sites(passes.readings, runs, on)
 
     def gradients(self, sites: SitesLike, on: str = "clean", rows: RowsLike = None, edits: Edits = None) -> Any:
         """The gradient of each prompt's metric at the sites, in the form that `read` gives."""
-        listed, chunks = self._readable(sites), []
-        for batch in self.select(rows)._batches(on):
-            dense = passes.gradients(batch, flattened(edits), passes.masks_of(batch, listed), self.metric)
-            chunks.append([passes.site_values(batch, site, dense[point_of(site)]) for site in listed])
-        values = [joined(parts) for parts in zip(*chunks, strict=True)]
+        (values,) = self.gradients_many([(sites, edits)], on, rows)
         return values[0] if isinstance(sites, str | Site) else values
+
+    def gradients_many(
+        self, runs: Iterable[tuple[SitesLike, Edits]], on: str = "clean", rows: RowsLike = None, metric: Any = None
+    ) -> list[list[Tensor]]:
+        """For each (sites, edits), the list of those sites' gradients under those edits, all in one batch."""
+        chosen = self.metric if metric is None else self._metric(metric)
+        return self.select(rows)._at_sites(partial(passes.gradients, metric=chosen), runs, on)
+
+    def _at_sites(self, measure: Callable, runs: Iterable[tuple[SitesLike, Edits]], on: str) -> list[list[Tensor]]:
+        pairs = [(self._readable(sites), flattened(edits)) for sites, edits in runs]
+        sites, edits = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
+        chunks = [measure(batch, edits, sites) for batch in self._batches(on)]
+        return [[joined(parts) for parts in zip(*run, strict=True)] for run in zip(*chunks, strict=True)]
 
     def attribute(
         self, sites: SitesLike, on: str = "corrupt", source: str = "clean", edits: Edits = None, steps: int = 0

@@ -1,13 +1,14 @@
 """The three things done with one batch: score its runs, read their activations, and take gradients."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from hypotest.backends.batching import Output
-from hypotest.backends.program import Mask, Op, Point, Program, point_of
+from hypotest.backends.program import At, Mask, Op, Point, Program, onwards, point_of
 from hypotest.core.edits import Edit
 from hypotest.core.errors import InputError
 from hypotest.core.sites import Site
@@ -17,6 +18,7 @@ from hypotest.lab.programs import programs_of
 from hypotest.lab.prompt_batch import PromptBatch
 
 WINDOW_ROWS = 2048  # runs are planned together, this many rows' worth at a time
+SAVED_BYTES = 64  # what a backward pass holds, for each token, layer and dimension of the stream
 SCORED_TOKENS = 256  # how many tokens a metric sees at once, since it may unembed them all
 
 
@@ -26,10 +28,13 @@ def _windows(batch: PromptBatch, runs: Sequence[Sequence[Edit]]) -> Iterator[tup
         yield start, programs_of(batch, runs[start : start + size])
 
 
-def _measured(batch: PromptBatch, output: Output, metric: Metric) -> Tensor:
-    """The metric [runs, rows]."""
-    parts = output.values.split(max(1, SCORED_TOKENS // output.values.shape[1:3].numel()))
-    return torch.cat([_checked(metric, Prediction(batch, part, output.are_logits), part.shape[:2]) for part in parts])
+def _measured(batch: PromptBatch, output: Output, metric: Metric, first: int = 0) -> Tensor:
+    """The metric [runs, rows]. `first` is the number, in the whole call, of the first program."""
+    size = max(1, SCORED_TOKENS // output.values.shape[1:3].numel())
+    parts = zip(output.values.split(size), (first + torch.tensor(output.runs)).split(size), strict=True)
+    return torch.cat(
+        [_checked(metric, Prediction(batch, p, output.are_logits, runs), p.shape[:2]) for p, runs in parts]
+    )
 
 
 def _checked(metric: Metric, prediction: Prediction, shape: torch.Size) -> Tensor:
@@ -45,7 +50,7 @@ def scores(batch: PromptBatch, runs: Sequence[Sequence[Edit]], metric: Metric) -
     values = np.empty((len(runs), len(batch.rows)))
     for start, programs in _windows(batch, runs):
         for output in batch.engine.outputs(batch.chunk, programs):
-            values[start + np.array(output.runs)] = _measured(batch, output, metric).cpu().numpy()
+            values[start + np.array(output.runs)] = _measured(batch, output, metric, start).cpu().numpy()
     return values
 
 
@@ -79,23 +84,38 @@ def readings(batch: PromptBatch, runs: Sequence[Sequence[Edit]], sites: Sequence
 
 
 def gradients(
-    batch: PromptBatch, edits: Sequence[Edit], masks: Mapping[Point, Mask], metric: Metric
-) -> dict[Point, Tensor]:
-    """For each point, the gradient [rows, tokens, ...] of each row's metric. It holds at the masked tokens only."""
-    return program_gradients(batch, programs_of(batch, [edits])[0], masks, metric)
+    batch: PromptBatch, runs: Sequence[Sequence[Edit]], sites: Sequence[Sequence[Site]], metric: Metric
+) -> list[list[Tensor]]:
+    """For each run, the gradient of each row's metric at its own sites."""
+    programs, masks = programs_of(batch, runs), [masks_of(batch, own) for own in sites]
+    for program, own, wheres in zip(programs, sites, masks, strict=True):
+        layers = batch.architecture.layers - min((site.layer for site in own), default=0)
+        tokens = int((onwards(np.logical_or.reduce([batch.chunk.scored, *wheres.values()])) & batch.chunk.real).sum())
+        program.scratch += SAVED_BYTES * layers * tokens * batch.architecture.width
+    found = program_gradients(batch, programs, masks, metric)
+    return [[site_values(batch, s, dense[point_of(s)]) for s in own] for own, dense in zip(sites, found, strict=True)]
 
 
 @torch.enable_grad()
 def program_gradients(
-    batch: PromptBatch, program: Program, masks: Mapping[Point, Mask], metric: Metric
-) -> dict[Point, Tensor]:
-    """The same for a program, which may have readings of its own."""
-    probes = {point: batch.engine.zeros(batch.chunk, point).requires_grad_() for point in masks}
-    for point, where in masks.items():
-        probe = probes[point]
-        program.ops.append(Op(point, where, lambda values, at, probe=probe: values + probe[at], where))  # type: ignore[misc]
-    (output,) = batch.engine.outputs(batch.chunk, [program])
-    total = _measured(batch, output, metric).sum()
-    if not total.requires_grad:
-        return {point: probe.detach() for point, probe in probes.items()}
-    return dict(zip(probes, torch.autograd.grad(total, list(probes.values()), materialize_grads=True), strict=True))
+    batch: PromptBatch, programs: Sequence[Program], masks: Sequence[Mapping[Point, Mask]], metric: Metric
+) -> list[dict[Point, Tensor]]:
+    """For each program and each of its points, the gradient [rows, tokens, ...]. It holds at the masked tokens only."""
+    probes: list[dict[Point, tuple[Tensor, At]]] = [{} for _ in programs]
+
+    def probed(run: int, point: Point, values: Tensor, at: At) -> Tensor:
+        probes[run][point] = (probe := torch.zeros_like(values, requires_grad=True)), at
+        return values + probe
+
+    for run, program in enumerate(programs):
+        program.ops += [Op(point, where, partial(probed, run, point), where) for point, where in masks[run].items()]
+    for output in batch.engine.outputs(batch.chunk, programs):
+        if (total := _measured(batch, output, metric).sum()).requires_grad:
+            total.backward(inputs=[probe for run in output.runs for probe, _ in probes[run].values()])
+
+    def dense(run: int, point: Point) -> Tensor:
+        probe, at = probes[run].pop(point, (None, ()))
+        zeros = batch.engine.zeros(batch.chunk, point)
+        return zeros if probe is None or probe.grad is None else zeros.index_put_(at, probe.grad, accumulate=True)
+
+    return [{point: dense(run, point) for point in points} for run, points in enumerate(masks)]

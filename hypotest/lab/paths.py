@@ -3,15 +3,16 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from torch import Tensor
 
-from hypotest.backends.program import LOGITS, PORTS, Activations, At, Mask, Op, Point, Program, Reading
+from hypotest.backends.program import LOGITS, PORTS, Activations, At, Mask, Op, Point, Program, Reading, onwards
 from hypotest.core.edits import PatchPath
-from hypotest.core.sites import Site
+from hypotest.core.sites import Site, crosses_positions
 from hypotest.lab.prompt_batch import PromptBatch
-from hypotest.lab.sources import replacements
+from hypotest.lab.sources import replacement, replacements, source_values
 
 
 def ports_of(batch: PromptBatch, receiver: Site, into: str) -> Iterator[tuple[Point, str | None]]:
@@ -20,6 +21,8 @@ def ports_of(batch: PromptBatch, receiver: Site, into: str) -> Iterator[tuple[Po
         yield from ((Point(port, receiver.layer), receiver.at if port == "q" else None) for port in into)
     elif receiver.kind == "mlp":
         yield Point("mlp_input", receiver.layer), receiver.at
+    elif receiver.kind in ("neuron", "neurons"):
+        yield Point("neurons", receiver.layer), receiver.at
     elif receiver.kind == "logits":
         yield LOGITS, None
     elif receiver.kind != "input":
@@ -38,39 +41,57 @@ class _Feed:
 def path_programs(batch: PromptBatch, paths: Sequence[PatchPath], base: Activations) -> tuple[list[Program], list[Op]]:
     """The frozen runs, and the ops that feed the receivers once those have run. Paths into one port add up."""
     frozen_runs = []
-    feeds: dict[tuple[Point, int], list[_Feed]] = defaultdict(list)
-    nothing = np.zeros_like(batch.chunk.real)
+    feeds: dict[tuple[Point, int | None], list[_Feed]] = defaultdict(list)
     for path in paths:
-        ops = replacements(batch, path.senders, path.source, base)
-        changed = np.logical_or.reduce([nothing, *(op.changes for op in ops if op.changes is not None)])
-        frozen = Program(base, ops, frozen=("heads",) if path.through_mlps else ("heads", "mlp"))
+        frozen, changed = _frozen_run(batch, path, base)
         frozen_runs.append(frozen)
-        positions: dict[tuple[Point, int, int], set[str | None]] = defaultdict(set)
+        positions: dict[tuple[Point, int, int | None], set[str | None]] = defaultdict(set)
         for receiver in batch.architecture.expand(path.receivers):
             for point, position in ports_of(batch, receiver, path.into):
-                positions[point, batch.architecture.reads(receiver), receiver.head].add(position)
+                positions[point, batch.architecture.reads(receiver), receiver.unit].add(position)
         made: dict[tuple[int, bool, frozenset], _Feed] = {}
-        for (point, depth, head), read in positions.items():
+        for (point, depth, unit), read in positions.items():
             if (key := (depth, point == LOGITS, frozenset(read))) not in made:
                 where = np.logical_or.reduce([batch.where(position) for position in read])
                 needed = where & changed & (batch.chunk.scored if point == LOGITS else True)
                 made[key] = _Feed(frozen.read(Point("stream", depth), needed), where, where & changed)
-            feeds[point, head].append(made[key])
-    alike: dict[tuple[Point, tuple[_Feed, ...]], list[int]] = defaultdict(list)
-    for (point, head), listed in feeds.items():
-        alike[point, tuple(listed)].append(head)
-    return frozen_runs, [_feeding(batch, point, listed, heads) for (point, listed), heads in alike.items()]
+            feeds[point, unit].append(made[key])
+    alike: dict[tuple[Point, tuple[_Feed, ...]], list[Any]] = defaultdict(list)
+    for (point, unit), listed in feeds.items():
+        alike[point, tuple(listed)].append(unit)
+    return frozen_runs, [_feeding(batch, point, listed, units) for (point, listed), units in alike.items()]
 
 
-def _feeding(batch: PromptBatch, point: Point, feeds: tuple[_Feed, ...], heads: list[int]) -> Op:
-    def feed(_: Tensor, at: At) -> Tensor:
+def _frozen_run(batch: PromptBatch, path: PatchPath, base: Activations) -> tuple[Program, Mask]:
+    """The run with the senders patched, and the tokens at which its stream may differ from the base run's."""
+    ops = replacements(batch, path.senders, path.source, base)
+    changed = np.logical_or.reduce([batch.chunk.real & False, *(op.changes for op in ops if op.changes is not None)])
+    if crosses_positions(path.senders, path.receivers):
+        return Program(base, ops), onwards(changed) & batch.chunk.real
+    if path.through_mlps:
+        return Program(base, ops, frozen=("heads",)), changed
+    program = Program(base, ops, frozen=("heads", "mlp"))
+    for point in {op.point for op in ops if op.point.kind == "neurons"}:  # their MLP runs, with its other neurons held
+        program.free[Point("mlp", point.index)] = changed
+        program.ops.insert(0, replacement(point, changed, source_values(batch, batch.on, point), slice(None), None))
+    return program, changed
+
+
+def _feeding(batch: PromptBatch, point: Point, feeds: tuple[_Feed, ...], units: list[Any]) -> Op:
+    """`units` lists the receiving heads or neurons. None is the whole point."""
+
+    def feed(values: Tensor, at: At) -> Tensor:
         if len(feeds) == 1:
             stream = feeds[0].stream.select(at)
         else:
             base = feeds[0].stream.base[feeds[0].stream.point][at]
             masks = (batch.engine.tensor(feed.where)[at][:, None] for feed in feeds)
             stream = sum(((f.stream.select(at) - base) * mask for f, mask in zip(feeds, masks, strict=True)), base)
+        if point.kind == "neurons":
+            fed = slice(None) if None in units else units
+            values[:, fed] = batch.engine.parts.blocks[point.index].neurons(stream)[:, fed]
+            return values
         return stream[None] if point.kind in PORTS else stream
 
     where = np.logical_or.reduce([feed.where for feed in feeds])
-    return Op(point, where, feed, np.logical_or.reduce([feed.changes for feed in feeds]), heads=tuple(heads))
+    return Op(point, where, feed, np.logical_or.reduce([feed.changes for feed in feeds]), heads=tuple(units))

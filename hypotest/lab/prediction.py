@@ -11,11 +11,12 @@ from hypotest.lab.prompt_batch import PromptBatch
 
 
 class Prediction:
-    """The model's output in several runs on the same prompts."""
+    """The model's output in several runs on the same prompts. `runs` and `prompts` say which of the call's they are."""
 
-    def __init__(self, batch: PromptBatch, values: Tensor, are_logits: bool) -> None:
+    def __init__(self, batch: PromptBatch, values: Tensor, are_logits: bool, runs: Tensor) -> None:
         """`values` [runs, prompts, scored tokens, ...] are the logits, or else the normed final stream."""
         self._batch, self._values, self._are_logits = batch, values, are_logits
+        self.runs, self.prompts = runs, batch.part
         self._engine, self._tensor = batch.engine, batch.engine.tensor
 
     @property
@@ -27,6 +28,16 @@ class Prediction:
     def logits(self) -> Tensor:
         """[runs, prompts, vocabulary] at END."""
         return self._all_logits[:, :, 0]
+
+    def logits_of(self, tokens: Tensor) -> Tensor:
+        """The logits at END of some token ids [runs, prompts, n], at a small part of the cost of all."""
+        values, tokens = self._values[:, :, 0], self._tensor(tokens)
+        if self._are_logits:
+            return values.gather(2, tokens)
+        parts = self._engine.parts
+        return parts.capped(
+            (parts.unembedding.weight[tokens] * values[:, :, None]).sum(-1) + parts.unembedding.bias[tokens]
+        )
 
     @cached_property
     def clean_logits(self) -> Tensor:
@@ -90,4 +101,4 @@ class Prediction:
 def unedited_logits(batch: PromptBatch) -> Tensor:
     """[prompts, vocabulary] at END, on the clean prompts."""
     (output,) = batch.engine.outputs(batch.chunk, [Program(batch.activations("clean"))])
-    return Prediction(batch, output.values[:, :, :1], output.are_logits).logits[0]
+    return Prediction(batch, output.values[:, :, :1], output.are_logits, torch.tensor([0])).logits[0]

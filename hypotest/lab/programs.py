@@ -110,7 +110,7 @@ def _knockouts(batch: PromptBatch, edits: Sequence[Knockout]) -> list[Op]:
     """One op for each layer, since whether a token has anything left to attend to depends on them all."""
     layers: dict[int, list[tuple[int, Mask, Mask]]] = defaultdict(list)
     for edit in edits:
-        keys = np.logical_or.reduce([batch.where(position) for position in edit.to])
+        keys = _keys(batch, edit.to)
         for site in batch.architecture.expand(edit.sites):
             layers[site.layer].append((site.head, batch.where(site.at), keys))
 
@@ -125,6 +125,15 @@ def _knockouts(batch: PromptBatch, edits: Sequence[Knockout]) -> list[Op]:
 
     wheres = {layer: np.logical_or.reduce([queries for _, queries, _ in layers[layer]]) for layer in layers}
     return [Op(Point("mask", layer), where, partial(masked, layer), where) for layer, where in wheres.items()]
+
+
+def _keys(batch: PromptBatch, to: tuple[str, ...] | np.ndarray) -> Mask:
+    if isinstance(to, tuple):
+        return np.logical_or.reduce([batch.where(position) for position in to])
+    tokens = batch.chunk.real.shape[1]
+    if to.ndim != 2 or len(to) != batch.total or to.shape[1] < tokens:
+        raise InputError(f"a Knockout's mask is [{batch.total}, tokens], as lab.mask gives, not {list(to.shape)}.")
+    return to[batch.part, :tokens] & batch.chunk.real
 
 
 class Positions:

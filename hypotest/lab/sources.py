@@ -12,10 +12,12 @@ from torch.nn import functional
 
 from hypotest.backends.chunk import Chunk
 from hypotest.backends.program import Activations, At, Mask, Op, Point, Program, onwards, point_of
-from hypotest.core.edits import RandomChange, Rows, Source
+from hypotest.core.edits import Noise, RandomChange, Rows, Source
 from hypotest.core.errors import InputError, choose
 from hypotest.core.sites import KINDS, Site, parse_site
 from hypotest.lab.prompt_batch import PromptBatch
+
+NOISE_ROWS = 32
 
 
 def source_values(batch: PromptBatch, name: str, point: Point) -> Tensor:
@@ -68,7 +70,7 @@ def replacements(
     A whole attention layer is patched `by_head`, or else where it is added to the stream.
     """
     batch.lab.check(sites := list(sites))
-    if not isinstance(source, str | Rows | RandomChange):
+    if not isinstance(source, str | Rows | RandomChange | Noise):
         return _given(batch, sites, source)
     groups: dict[tuple[Point, str | None], list[int | None]] = defaultdict(list)
     for site in batch.architecture.expand(sites) if by_head else sites:
@@ -79,6 +81,8 @@ def replacements(
         units = slice(None) if None in listed else listed
         if isinstance(source, Rows):
             values = _donated(batch, source, point, position)
+        elif isinstance(source, Noise):
+            values = _noised(batch, source, point, position)
         else:
             name = source if isinstance(source, str) else source.like
             values, changes = source_values(batch, name, point), where & _differing(batch, name, point, units, base)
@@ -133,6 +137,25 @@ def _moved(values: Tensor, target: Tensor, units: Any, direction: Tensor) -> Ten
     along[units if direction.ndim == 1 else slice(None)] = 1
     distance = ((target - values) * along).norm(dim=-1, keepdim=True)
     return values + distance * functional.normalize(direction * along, dim=-1)
+
+
+def _noised(batch: PromptBatch, noise: Noise, point: Point, position: str | None) -> Tensor:
+    if point.kind == "patterns":
+        raise InputError("Noise is for activations, not attention patterns. Noise the queries or the keys.")
+    few = batch.lab.select(batch.lab.calibration.rows[:NOISE_ROWS])
+
+    def deviation() -> float:
+        parts = (PromptBatch(few, few.rows, slice(row, row + 4), "clean") for row in range(0, len(few), 4))
+        values = [source_values(part, "clean", point)[batch.engine.tensor(part.where(position))] for part in parts]
+        return float(torch.cat(values).std())
+
+    def noised() -> Tensor:
+        own = source_values(batch, batch.on, point)
+        rngs = (batch.lab.random("noise", noise.seed, _label(point), row) for row in batch.rows)
+        drawn = own.new_tensor(np.stack([rng.standard_normal(own.shape[1:], np.float32) for rng in rngs]))
+        return own + noise.scale * few.remember(("deviation", point, position), deviation) * drawn
+
+    return batch.remember((noise, point, position), noised)
 
 
 def _given(batch: PromptBatch, sites: list[Site], source: Source) -> list[Op]:

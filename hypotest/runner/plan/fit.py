@@ -44,7 +44,8 @@ def check_positions(hypothesis: Hypothesis, lab: Lab) -> None:
 
     for edge in circuit.edges:
         pairs = [(s, r, "END" if r.kind == "logits" else r.at) for s, r in circuit.pairs(edge, lab.architecture)]
-        if any(meets(s.at, at, r.kind == "head" and edge.into != "q") for s, r, at in pairs):
+        crosses = circuit.crosses_positions(edge)
+        if any(meets(s.at, at, crosses or (r.kind == "head" and edge.into != "q")) for s, r, at in pairs):
             continue
         sender, _, at = pairs[0]
         if not meets(sender.at, at, True):
