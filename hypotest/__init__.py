@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from hypotest.analysis import sae as sae
     from hypotest.analysis.direction import Direction as Direction
     from hypotest.analysis.recovery import Recovery as Recovery
+    from hypotest.analysis.subspace import Subspace as Subspace
     from hypotest.api import Result as Result
     from hypotest.api import read_record as read_record
     from hypotest.api import run as run
@@ -59,6 +60,7 @@ _HOMES = {
     "core.circuit": "Circuit Edge Node",
     "core.attributes": "Attribute",
     "analysis.direction": "Direction",
+    "analysis.subspace": "Subspace",
     "analysis.recovery": "Recovery",
     "experiments.hypothesis": "Hypothesis",
     "core.sites": "Site",

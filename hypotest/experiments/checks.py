@@ -52,6 +52,7 @@ class Controls:
     """A null distribution for a check: alternatives to its candidate, such as random heads, which it must beat.
 
     `draw(lab, rng)` gives one at random. `pool(lab)` may give all of them but the candidate, where they are few.
+    In place of `draw`, `nth(lab, n)` may give the nth of an endless, independent series, so that many are made at once.
     `missing` says why there can be none: the plan then leaves this control out, and the verdict's scope says so.
     `shuffled` says that they come from shuffled labels, so that the candidate must be in their top twentieth.
     """
@@ -60,10 +61,17 @@ class Controls:
     LARGEST_POOL: ClassVar[int] = 78  # a larger one is sampled, which then costs less
 
     name: str
-    draw: Callable[[Lab, np.random.Generator], Any]
+    draw: Callable[[Lab, np.random.Generator], Any] = None  # type: ignore[assignment]
     pool: Callable[[Lab], Sequence[Any] | None] | None = None
     missing: str | None = None
     shuffled: bool = False
+    nth: Callable[[Lab, int], Any] | None = None
+
+    def __post_init__(self) -> None:
+        if self.draw is None:
+            if (nth := self.nth) is None:
+                raise InputError(f"the controls {self.name!r} need draw(lab, rng).")
+            object.__setattr__(self, "draw", lambda lab, rng: nth(lab, int(rng.integers(self.SMALLEST_POOL))))
 
 
 @dataclass(frozen=True)
@@ -99,18 +107,19 @@ class Check:
     controls: Controls | Sequence[Controls] = ()
     absolute: bool = False  # test the mean size of the prompts' effects, which cannot cancel
     recovery: bool = False  # each prompt's effect should equal its gap, so the mean absolute error is shown
+    side_condition: bool = False  # it is not the claim's own effect, so a rival is not compared on it
     gap: Callable[[Lab], np.ndarray] | None = None
     notes: Callable[[Lab], Notes] | None = None  # called once, on the first batch of test prompts
     mend: Callable[[Lab], list[str]] | None = None  # called on the calibration rows if the check fails
     about: Sequence[Node | Edge] = ()  # the parts of the graph that it tests; by default, all nodes
     covers: Sequence[str] = ()  # the attributes of those parts that it tests: "sign", or a plugin's
-    uses: str | None = None  # "means" or "donors": set aside enough rows for them
+    uses: str | None = None  # "means", "donors" or "fits": set aside enough rows for them
     scope: str | None = None  # a sentence for the verdict's scope
     inputs: Any = None  # anything else that the values depend on, such as a Path, so that a change recomputes them
 
     def __post_init__(self) -> None:
         if self.uses is not None:
-            choose("value for uses", self.uses, ("means", "donors"))
+            choose("value for uses", self.uses, ("means", "donors", "fits"))
         if not self.has_threshold and not self.all_controls:
             raise InputError(f"the check of {self.subject} has no threshold (above=, below=) and no controls.")
         if not np.isfinite([self.above or 0, self.below or 0]).all():

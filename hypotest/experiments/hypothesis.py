@@ -28,7 +28,8 @@ class Hypothesis:
 
     `found_on` holds the rows on which the hypothesis was found, which are never tested: a task, rows, clean prompts
     or row numbers. `prompts` fixes the number of test prompts. `require_correct=False` allows a verdict on a model that
-    does not prefer the answer to the foil. `circuit` is the graph in checked form.
+    does not prefer the answer to the foil. `beats` is a rival, whose shared claims must have worse effects on this
+    hypothesis's model and task. `circuit` is the graph in checked form.
 
     Experiments get a copy, in which the plugins' `node_attributes` have been read, `circuit` has been fitted to
     `architecture`, and `claims` holds the default ones if none were listed.
@@ -45,6 +46,7 @@ class Hypothesis:
         graph: nx.DiGraph,
         claims: Iterable[str] | None = None,
         experiments: Iterable[Experiment] = (),
+        beats: Hypothesis | None = None,
         expect: str = "survived",
         metric: Any = None,
         alpha: float = 0.05,
@@ -63,7 +65,7 @@ class Hypothesis:
         self.statement, self.model, self.task, self.tokenizer = statement, model, task, tokenizer
         self.metric, self.alpha, self.seed, self.max_prompts = metric, alpha, seed, max_prompts
         self.revision, self.dtype, self.backend = revision, dtype, backend
-        self.prompts, self.require_correct = prompts, require_correct
+        self.prompts, self.require_correct, self.beats = prompts, require_correct, beats
         self.experiments = list(experiments) if isinstance(experiments, Iterable) else [experiments]
         self.node_attributes: Mapping[str, Attribute] = {}
         with located(self.place):
@@ -85,12 +87,13 @@ class Hypothesis:
     def held_out(self) -> set[str]:
         """The clean prompts that it may not be tested on: `found_on`, and those that its nodes were fitted on."""
         return self.found_on.union(
+            self.beats.held_out if self.beats else (),
             *(
                 attribute.held_out(node.attributes[name])
                 for name, attribute in self.node_attributes.items()
                 for node in self.circuit.nodes
                 if name in node.attributes
-            )
+            ),
         )
 
     @property
@@ -109,6 +112,8 @@ class Hypothesis:
             raise InputError(
                 f"task must be an ht.Task, such as ht.Task(rows) or ht.tasks.ioi(), not {self.task!r:.60}."
             )
+        if not isinstance(self.beats, Hypothesis | None):
+            raise InputError(f"beats is a rival ht.Hypothesis, not {type(self.beats).__name__}.")
         if not isinstance(self.alpha, Real) or not 0 < self.alpha <= 0.5:
             raise InputError(f"alpha is an error rate above 0 and up to 0.5, such as 0.05, not {self.alpha!r}.")
         if not isinstance(self.require_correct, bool):

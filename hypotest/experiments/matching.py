@@ -1,26 +1,63 @@
 """Matched controls: the same graph on random components of the same kind, layer, position and port."""
 
+from __future__ import annotations
+
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import chain, combinations, product, repeat
+from itertools import chain, combinations, groupby, product, repeat
 from math import comb
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from hypotest.core.architecture import Architecture
 from hypotest.core.circuit import Circuit
+from hypotest.core.edits import Patch
 from hypotest.core.sites import Site
 from hypotest.experiments.checks import Controls
 
+if TYPE_CHECKING:
+    from hypotest.lab.lab import Lab
+
 BAND = 4  # layers that are pooled where one layer offers too few controls
+BIN, SPARE = 64, 4  # a bin holds at least this many neurons, and this many for each that the graph names
 LARGEST_LISTING = 2000
 
 
 def matched_controls(circuit: Circuit, architecture: Architecture) -> Controls:
     """Controls may overlap the candidate. If they could not, any guess that holds one real head would beat them."""
+    controls = _controls(circuit, architecture, {})
+    if architecture.neurons < 2 * BIN or all(site.kind != "neuron" for site in circuit.sites()):
+        return controls
+
+    def binned(lab: Lab) -> Controls:
+        return lab.calibration.remember(circuit, lambda: _controls(circuit, architecture, _bins(lab, circuit)))
+
+    return Controls(
+        "layer-matched components, with neurons that differ as much",
+        lambda lab, rng: binned(lab).draw(lab, rng),
+        lambda lab: (pool := binned(lab).pool) and pool(lab),
+    )
+
+
+def _bins(lab: Lab, circuit: Circuit) -> dict[int, np.ndarray]:
+    """For each layer with named neurons: every neuron's bin, by how much it differs between clean and corrupt."""
+    lab, bins, named = lab.calibration, {}, [site for site in circuit.sites() if site.kind == "neuron"]
+    for layer, group in groupby(named, lambda site: site.layer):
+        own = list(group)
+        sites = [Site("neurons", layer, at=at) for at in dict.fromkeys(site.at for site in own)]
+        pairs = zip(lab.read(sites), lab.read(sites, edits=Patch(sites)), strict=True)
+        sizes = sum((clean - corrupt).square().flatten(0, -2).sum(0).cpu().numpy() for clean, corrupt in pairs)
+        ranks = np.argsort(np.argsort(-sizes, kind="stable"))
+        size = max(BIN, SPARE * len({site.neuron for site in own}))
+        bins[layer] = np.minimum(ranks // size, max(len(ranks) // size - 1, 0))
+    return bins
+
+
+def _controls(circuit: Circuit, architecture: Architecture, bins: Mapping[int, np.ndarray]) -> Controls:
     for layers, name in ((1, "layer-matched components"), (BAND, f"components matched within {BAND} layers")):
-        matching = _Matching(circuit, architecture, layers)
+        matching = _Matching(circuit, architecture, layers, bins)
         if matching.count > (LARGEST_LISTING if matching.rewires else Controls.LARGEST_POOL):
             missing = None if matching.drawable() else "too few matched choices keep every edge going forward"
             return Controls(name, lambda _, rng, matching=matching: matching.draw(rng), missing=missing)  # type: ignore[misc]
@@ -37,12 +74,14 @@ def matched_controls(circuit: Circuit, architecture: Architecture) -> Controls:
 
 
 class _Matching:
-    """Stratified sampling. A stratum is one kind of component in one band of `layers` layers.
+    """Stratified sampling. A stratum is one kind of component in one band of `layers` layers, and in one bin.
 
     Within it, components that are in the same nodes at the same positions form a group, whose order does not matter.
     """
 
-    def __init__(self, circuit: Circuit, architecture: Architecture, layers: int) -> None:
+    def __init__(
+        self, circuit: Circuit, architecture: Architecture, layers: int, bins: Mapping[int, np.ndarray]
+    ) -> None:
         self.circuit, self.architecture = circuit, architecture
         self.rewires = layers > 1 and bool(circuit.edges)  # whether a choice may turn an edge backwards
         roles: dict[Site, list[tuple[str, str | None]]] = defaultdict(list)
@@ -50,8 +89,9 @@ class _Matching:
             for site in node.sites:
                 roles[site.component].append((node.name, site.at))
 
-        def stratum_of(site: Site) -> tuple[str, str, int]:
-            return site.kind, site.path, site.layer // layers
+        def stratum_of(site: Site) -> tuple[object, ...]:
+            own_bin = bins[site.layer][site.neuron] if site.kind == "neuron" and site.layer in bins else None
+            return site.kind, site.path, site.layer // layers, own_bin
 
         groups: dict[tuple, dict[frozenset, list[Site]]] = defaultdict(lambda: defaultdict(list))
         for component, role in roles.items():

@@ -6,13 +6,13 @@ import transformers
 EPSILON = 1e8  # so far above any variance that a LayerNorm only subtracts the mean
 
 
-def blank_model(words: int, layers: int, heads: int, width: int) -> transformers.GPT2LMHeadModel:
+def blank_model(words: int, layers: int, heads: int, width: int, neurons: int = 8) -> transformers.GPT2LMHeadModel:
     config = transformers.GPT2Config(
         vocab_size=words,
         n_layer=layers,
         n_head=heads,
         n_embd=width,
-        n_inner=8,
+        n_inner=neurons,
         n_positions=16,
         layer_norm_epsilon=EPSILON,
         tie_word_embeddings=False,

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import combinations, product
 from math import comb
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 import hypotest as ht
 from hypotest_plugins.orientation import Orientation
+from hypotest_plugins.vacuous import FINAL_STREAM
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -19,43 +21,73 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Directions:
-    """The vectors for one node. Examples are its texts, or else the calibration rows' clean and corrupt prompts."""
+    """The vectors for one node, each with its sites' parts end to end.
 
-    site: ht.Site
+    Examples are its texts, or else the calibration rows' clean and corrupt prompts.
+    """
+
+    sites: tuple[ht.Site, ...]
     direction: ht.Direction
+    uses = None
 
     @classmethod
     def of(cls, node: ht.Node) -> Directions:
-        return cls(node.sites[0], node.attributes["direction"])
+        return cls(node.sites, node.attributes["direction"])
 
     @property
-    def on_texts(self) -> ht.Site:
+    def on_texts(self) -> list[ht.Site]:
         """Plain texts have none of the task's positions."""
-        return self.site.placed(self.site.at and "END")
+        return [site.placed(site.at and "END") for site in self.sites]
 
     def own(self, lab: ht.Lab) -> np.ndarray:
         if (given := self.direction.given) is not None:
-            return given
+            return np.broadcast_to(given, (len(self.sites), given.shape[-1])).flatten()
         return lab.calibration.remember((self, "own"), lambda: self._fitted(lab, self._examples(lab)[1]))
+
+    def parts(self, lab: ht.Lab, vector: np.ndarray | None) -> np.ndarray:
+        """[sites, width]. None is the node's own vector."""
+        return (self.own(lab) if vector is None else vector).reshape(len(self.sites), -1)
 
     def orientation(self, lab: ht.Lab) -> Orientation:
         return lab.calibration.remember((self, "orientation"), lambda: Orientation.of(lab.task, self.direction))
 
-    def dose(self, lab: ht.Lab, vector: np.ndarray, dose: float) -> np.ndarray:
-        """What to add for each prompt [prompts, width]. A positive dose is towards the prompt's own answer."""
-        return dose * self.orientation(lab).signs[lab.rows, None] * vector
+    def _doses(self, lab: ht.Lab, vector: np.ndarray | None, dose: float) -> np.ndarray:
+        """[sites, prompts, width]. A positive dose is towards the prompt's own answer, and the sites share it."""
+        signs = self.orientation(lab).signs[lab.rows, None]
+        return dose / len(self.sites) * signs * self.parts(lab, vector)[:, None]
 
-    def dosed(self, lab: ht.Lab, vector: np.ndarray, dose: float, on: str) -> Tensor:
-        """The site's values with that dose."""
-        values = lab.read(self.site, on)
-        added = values.new_tensor(self.dose(lab, vector, dose))
-        return values + (added if values.ndim == 2 else added[:, None])
+    def added(self, lab: ht.Lab, vector: np.ndarray | None, dose: float) -> list[ht.Add]:
+        return [ht.Add(site, added) for site, added in zip(self.sites, self._doses(lab, vector, dose), strict=True)]
+
+    def removed(self, lab: ht.Lab, vector: np.ndarray | None) -> Any:
+        """Projects the direction out. A control takes away as much of its own vector, turned the same way.
+
+        Projecting out a control itself would ignore its length, and a shuffled fit is a shorter copy of the true one.
+        """
+        both = zip(self.sites, self.parts(lab, None), self.parts(lab, vector), strict=True)
+        parts = [(site, own, other) for site, own, other in both if own.any()]
+        if vector is None:
+            return [ht.Project(site, own) for site, own, _ in parts]
+        side = -1 if vector @ self.own(lab) < 0 else 1
+        return [ht.Apply(site, partial(_without, own / (own @ own), side * other)) for site, own, other in parts]
+
+    def sent(self, lab: ht.Lab, vector: Any, on: str) -> tuple[Any, Any]:
+        """Along an edge: the first site's values with the doses 1 and -1."""
+        values = lab.read(self.sites[0], on)
+        added = values.new_tensor(self._doses(lab, vector, 1)[0])
+        added = added if values.ndim == 2 else added[:, None]
+        return values + added, values - added
+
+    def within(self, lab: ht.Lab, change: Tensor, vector: Any) -> Tensor:
+        """The part of a change at the first site that lies along the vector."""
+        along = self.parts(lab, vector)[0]
+        unit = change.new_tensor(along / (np.linalg.norm(along) or 1))
+        return (change @ unit)[..., None] * unit
 
     def notes(self, lab: ht.Lab) -> ht.Notes:
         """Why a check that steers along this direction cannot be decided, or cannot fail."""
-        vacuous = self.site.layer == lab.architecture.layers
-        withhold = "the test is vacuous: in any model, some direction of the final stream is the answer itself"
-        return ht.Notes(withhold=withhold if vacuous else None, cannot_fail=self.orientation(lab).doubt)
+        final = any(site.layer == lab.architecture.layers for site in self.sites)
+        return ht.Notes(withhold=FINAL_STREAM if final else None, cannot_fail=self.orientation(lab).doubt)
 
     @property
     def random_controls(self) -> ht.Controls:
@@ -79,7 +111,7 @@ class Directions:
 
     def _pairs(self, lab: ht.Lab) -> tuple[np.ndarray, np.ndarray]:
         """Each row's prompt on the positive side, then its other one."""
-        clean, corrupt = (_pooled(lab.read(self.site, on=on), self.site) for on in ("clean", "corrupt"))
+        clean, corrupt = (_read(lab, self.sites, on) for on in ("clean", "corrupt"))
         kept = self.orientation(lab).signs[lab.rows, None] > 0
         x = np.concatenate([np.where(kept, clean, corrupt), np.where(kept, corrupt, clean)])
         return x, np.arange(len(x)) < len(lab)
@@ -90,7 +122,7 @@ class Directions:
         def read() -> tuple[np.ndarray, np.ndarray]:
             if not (texts := [*self.direction.positive, *self.direction.negative]):
                 return self._pairs(lab.calibration)
-            x = _pooled(lab.on_texts(texts).read(self.on_texts), self.on_texts)
+            x = _read(lab.on_texts(texts), self.on_texts)
             return x, np.arange(len(x)) < len(self.direction.positive)
 
         return lab.calibration.remember((self, "examples"), read)
@@ -123,22 +155,30 @@ class Directions:
         return [self._fitted(lab, labels) for labels in listed[1:]]
 
     def _random(self, lab: ht.Lab, rng: np.random.Generator) -> np.ndarray:
-        vector = rng.standard_normal(lab.architecture.width)
-        return vector * np.linalg.norm(self.own(lab)) / np.linalg.norm(vector)
+        own = self.parts(lab, None)
+        drawn = rng.standard_normal(own.shape)
+        return (drawn * (np.linalg.norm(own, axis=1) / np.linalg.norm(drawn, axis=1))[:, None]).flatten()
+
+    def methods(self, lab: ht.Lab, name: str) -> str:
+        """The sentence that says how the direction was made."""
+        shared = f" Its {len(self.sites)} sites shared each dose equally." * (len(self.sites) > 1)
+        if (direction := self.direction).vector is not None:
+            return f"The direction “{name}” was given as a vector.{shared}"
+        if direction.positive:
+            examples = f"{len(direction.positive)} positive and {len(direction.negative)} negative texts"
+        else:
+            oriented = bool((self.orientation(lab).signs < 0).any())
+            examples = "the calibration rows' clean and corrupt prompts" + ", oriented by their answers" * oriented
+        how = "the difference of means" if direction.method == "means" else "a linear probe's weights"
+        return f"The direction “{name}” was {how}, fitted on {examples}.{shared}"
 
 
-def methods_of(lab: ht.Lab, node: ht.Node) -> str:
-    """The sentence that says how the node's direction was made."""
-    directions = Directions.of(node)
-    if (direction := directions.direction).vector is not None:
-        return f"The direction “{node.name}” was given as a vector."
-    if direction.positive:
-        examples = f"{len(direction.positive)} positive and {len(direction.negative)} negative texts"
-    else:
-        oriented = bool((directions.orientation(lab).signs < 0).any())
-        examples = "the calibration rows' clean and corrupt prompts" + ", oriented by their answers" * oriented
-    how = "the difference of means" if direction.method == "means" else "a linear probe's weights"
-    return f"The direction “{node.name}” was {how}, fitted on {examples}."
+def _without(dual: np.ndarray, vector: np.ndarray, values: Tensor) -> Tensor:
+    return values - (values @ values.new_tensor(dual))[:, None] * values.new_tensor(vector)
+
+
+def _read(lab: ht.Lab, sites: Sequence[ht.Site], on: str = "clean") -> np.ndarray:
+    return np.hstack([_pooled(values, site) for values, site in zip(lab.read(sites, on), sites, strict=True)])
 
 
 def _swapped(kept: Sequence[bool] | np.ndarray) -> np.ndarray:

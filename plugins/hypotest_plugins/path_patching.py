@@ -14,7 +14,7 @@ import hypotest as ht
 from hypotest_plugins.controls import controls_of, for_each, source_for
 from hypotest_plugins.shapes import WHOLE, roles_of
 from hypotest_plugins.suggestions import shares, sign_of
-from hypotest_plugins.vacuous import unless_only_path, unless_unrivalled, whole_wiring
+from hypotest_plugins.vacuous import crossing_notes, unless_only_path, unless_unrivalled, whole_wiring
 
 
 @dataclass(frozen=True)
@@ -29,8 +29,8 @@ class PathPatching(ht.Experiment):
     band: tuple[float, float] = (0.7, 1.3)
 
     def default_claims(self, circuit: ht.Circuit) -> list[str]:
-        """Steering tests a direction's edges, and `checks` refuses a feature's. Other roles have other plugins."""
-        known = WHOLE | {"direction", "features"}
+        """Other experiments test the edges of directions and subspaces, and `checks` refuses a feature's."""
+        known = WHOLE | {"direction", "subspace", "features"}
         return ["wired"] if any(roles_of(circuit, edge) <= known for edge in circuit.edges) else []
 
     def checks(self, hypothesis: ht.Hypothesis) -> Iterator[ht.Check]:
@@ -45,6 +45,8 @@ class PathPatching(ht.Experiment):
                 )
             if (others := roles - WHOLE) and "edges_sufficient" in hypothesis.claims:
                 raise ht.InputError(f"edge {edge}: the claim 'edges_sufficient' cannot follow a {min(others)}.")
+            if circuit.crosses_positions(edge) and "edges_sufficient" in hypothesis.claims:
+                raise ht.InputError(f"edge {edge}: for 'edges_sufficient', name the heads between the two positions.")
         circuit = replace(circuit, edges=tuple(edge for edge in circuit.edges if roles_of(circuit, edge) <= WHOLE))
         if not circuit.edges:
             return
@@ -66,6 +68,7 @@ class PathPatching(ht.Experiment):
         if "edges_sufficient" in hypothesis.claims:
             if not circuit.complete:
                 raise ht.InputError("the claim 'edges_sufficient' needs a path of edges from input to logits.")
+            ht.Isolate(circuit, level="edges")  # refuses a graph that cannot be isolated
             yield ht.Check(
                 "edges_sufficient",
                 "all edges",
@@ -83,6 +86,7 @@ class PathPatching(ht.Experiment):
         parallel = Counter(map(str, circuit.edges))
         for edge in circuit.edges:
             direct = circuit[edge.sender].role == "part" and circuit[edge.receiver].role == "logits"
+            crossing = partial(crossing_notes, circuit=circuit, edge=edge)
             yield ht.Check(
                 "wired",
                 f"{edge} ({edge.into})" if parallel[str(edge)] > 1 else str(edge),
@@ -90,7 +94,7 @@ class PathPatching(ht.Experiment):
                 circuit,
                 above=self.wired if edge.sign > 0 else None,
                 below=-self.wired if edge.sign < 0 else None,
-                notes=unless_only_path(circuit[edge.sender].sites) if direct else None,
+                notes=unless_only_path(circuit[edge.sender].sites) if direct else crossing,
                 mend=partial(self._rewired, circuit=circuit, edge=edge),
                 about=[edge],
                 covers=["sign"],

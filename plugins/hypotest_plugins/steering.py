@@ -1,4 +1,4 @@
-"""Steering: does adding a direction to the stream move the answer, more with each dose?"""
+"""Steering: does adding a direction to the stream move the answer, more with each dose? Does removing it?"""
 
 from __future__ import annotations
 
@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 
 import hypotest as ht
-from hypotest_plugins.direction_edges import DirectionEdge, has_direction
-from hypotest_plugins.directions import Directions, methods_of
+from hypotest_plugins.directions import Directions
+from hypotest_plugins.partial_edges import edge_checks
 
 DOSES = (-1.0, -0.5, 0.0, 0.5, 1.0)
 DRAWN_CONTROLS = 4  # of each kind, behind the dose-response curve
+REMOVAL = "Where a direction was projected out, each control removed the same amount of its own vector."
 UNRELATED = (
     "The train to the coast leaves at",
     "Water freezes when the temperature drops below",
@@ -31,8 +32,8 @@ UNRELATED = (
 def _read(direction: Any, node: ht.Node) -> ht.Direction:
     if not isinstance(direction, ht.Direction):
         raise ht.InputError("direction must be an ht.Direction, such as ht.Direction() or ht.Direction(vector=v).")
-    if len(node.sites) != 1 or node.sites[0].kind != "resid" or "sae" in node.attributes:
-        raise ht.InputError("a direction goes on a node of one resid site, such as resid10@END, without an SAE.")
+    if {(site.kind, site.at) for site in node.sites} != {("resid", node.sites[0].at)} or "sae" in node.attributes:
+        raise ht.InputError("a direction goes on resid sites at one position, such as resid10@END, without an SAE.")
     return direction
 
 
@@ -57,11 +58,12 @@ class Steering(ht.Experiment):
     """Half the spread from dose -1 to 1 must be over `contributes` of the gap, and no step may fall by over `dip`.
 
     `on` names the prompts that are steered. `off_target` holds the unrelated texts on which side effects are measured.
-    An edge to or from a direction must carry over `wired` of the gap.
+    Projecting the direction out of the clean prompts must cost over `necessary` of the gap, and an edge to or from it
+    must carry over `wired`.
     """
 
     name = "steering"
-    claims = ("contributes", "wired")
+    claims = ("contributes", "necessary", "wired")
     node_attributes = (DIRECTION,)
     rank = 1
 
@@ -70,6 +72,7 @@ class Steering(ht.Experiment):
     on: str = "corrupt"
     off_target: Sequence[str] | None = None
     wired: float = 0.05
+    necessary: float = 0.2
 
     def __post_init__(self) -> None:
         if self.on not in ("clean", "corrupt"):
@@ -86,39 +89,26 @@ class Steering(ht.Experiment):
         for node in hypothesis.circuit.with_role("direction"):
             doser, vector = Doser(Directions.of(node), node.sign, self.on), node.attributes["direction"].vector
             given, width = vector is not None, hypothesis.architecture.width
-            if given and (shape := tuple(np.shape(vector))) != (width,):
+            if given and (shape := tuple(np.shape(vector))) not in ((width,), (len(node.sites), width)):
                 raise ht.InputError(f"node {node.name!r}: its vector must have the shape [{width}], not {list(shape)}.")
             scope = f"The vector of {node.name} is given, so only the random-direction control applies."
-            yield ht.Check(
-                "contributes",
-                node.name,
-                doser.half_spread,
-                above=self.contributes,
-                controls=doser.directions.controls(),
-                notes=partial(doser.notes, node=node, unrelated=self.off_target or UNRELATED),
-                about=[node],
-                covers=["sign"],
-                scope=scope if given else None,
-            )
+            controls = doser.directions.controls()
+            check = partial(ht.Check, controls=controls, about=[node], covers=["sign"], scope=scope if given else None)
+            notes = partial(doser.notes, name=node.name, unrelated=self.off_target or UNRELATED)
+            yield check("contributes", node.name, doser.half_spread, above=self.contributes, notes=notes)
             for low, high in pairwise(DOSES):
-                step = partial(doser.rise, low=low, high=high)
-                subject = f"{node.name}, dose {low:g} to {high:g}"
                 yield ht.Check(
-                    "contributes", subject, step, above=-self.dip, notes=doser.directions.notes, about=[node]
+                    "contributes",
+                    f"{node.name}, dose {low:g} to {high:g}",
+                    partial(doser.rise, low=low, high=high),
+                    above=-self.dip,
+                    notes=doser.directions.notes,
+                    about=[node],
+                    side_condition=True,
                 )
-        for edge in (edge for edge in hypothesis.circuit.edges if has_direction(hypothesis.circuit, edge)):
-            link = DirectionEdge(hypothesis.circuit, edge, self.on)
-            yield ht.Check(
-                "wired",
-                str(edge),
-                link.effects,
-                above=self.wired if edge.sign > 0 else None,
-                below=-self.wired if edge.sign < 0 else None,
-                controls=link.first.random_controls,
-                notes=link.notes,
-                about=[edge],
-                covers=["sign"],
-            )
+            notes = partial(doser.removal_notes, name=node.name)
+            yield check("necessary", f"{node.name}, projected out", doser.drop, above=self.necessary, notes=notes)
+        yield from edge_checks(hypothesis, "direction", self.wired, self.on)
 
 
 @dataclass(frozen=True)
@@ -131,9 +121,7 @@ class Doser:
 
     def response(self, lab: ht.Lab, vectors: Sequence[np.ndarray | None], doses: Sequence[float]) -> np.ndarray:
         """The metric [vectors, doses, prompts]."""
-        directions, own = self.directions, self.directions.own(lab)
-        added = (directions.dose(lab, own if vector is None else vector, dose) for vector in vectors for dose in doses)
-        runs = [ht.Add(directions.site, each) for each in added]
+        runs = [self.directions.added(lab, vector, dose) for vector in vectors for dose in doses]
         return lab.run_many(runs, on=self.on).reshape(len(vectors), len(doses), -1)
 
     def rise(self, lab: ht.Lab, vectors: Sequence[np.ndarray | None], low: float, high: float) -> np.ndarray:
@@ -142,25 +130,36 @@ class Doser:
     def half_spread(self, lab: ht.Lab, vectors: Sequence[np.ndarray | None]) -> np.ndarray:
         return self.rise(lab, vectors, DOSES[0], DOSES[-1]) / 2
 
-    def notes(self, lab: ht.Lab, node: ht.Node, unrelated: Sequence[str]) -> ht.Notes:
+    def drop(self, lab: ht.Lab, vectors: Sequence[np.ndarray | None]) -> np.ndarray:
+        return self.sign * (lab.run() - lab.run_many([self.directions.removed(lab, vector) for vector in vectors]))
+
+    def removal_notes(self, lab: ht.Lab, name: str) -> ht.Notes:
+        """A given vector's removal does not depend on which way the rows go."""
+        notes, given = self.directions.notes(lab), self.directions.direction.vector is not None
+        methods = [self.directions.methods(lab, name), REMOVAL]
+        return replace(notes, cannot_fail=None if given else notes.cannot_fail, methods=methods)
+
+    def notes(self, lab: ht.Lab, name: str, unrelated: Sequence[str]) -> ht.Notes:
         directions, vector = self.directions, self.directions.own(lab)
-        added = [ht.Add(directions.on_texts, dose * vector) for dose in (DOSES[0], DOSES[-1])]
+        parts = directions.parts(lab, None) / len(directions.sites)
+        added = [list(map(ht.Add, directions.on_texts, dose * parts)) for dose in (DOSES[0], DOSES[-1])]
         facts: dict[str, float | str] = {
             "probe accuracy on held-out prompts": directions.probe_accuracy(lab),
             "off-target KL (nats)": -float(lab.on_texts(unrelated).run_many(added).mean()),
             "norm": float(np.linalg.norm(vector)),
         }
-        if lab.architecture.heads:
+        if lab.architecture.heads and len(directions.sites) == 1:
             facts["share that goes straight to the unembedding"] = self.direct_share(lab)
         if reversed_rows := int((directions.orientation(lab).signs[lab.rows] < 0).sum()):
             facts["rows oriented the other way"] = f"{reversed_rows} of {len(lab)}"
-        return replace(directions.notes(lab), facts=facts, curve=self._curve(lab), methods=methods_of(lab, node))
+        return replace(
+            directions.notes(lab), facts=facts, curve=self._curve(lab), methods=directions.methods(lab, name)
+        )
 
     def direct_share(self, lab: ht.Lab) -> float:
         """How much of the effect remains when no later head or MLP may respond."""
-        directions, vector = self.directions, self.directions.own(lab)
-        sources = (directions.dosed(lab, vector, dose, self.on) for dose in (DOSES[-1], DOSES[0]))
-        paths = [ht.PatchPath(directions.site, "logits", through_mlps=False, source=source) for source in sources]
+        sites, sources = self.directions.sites, self.directions.sent(lab, None, self.on)
+        paths = [ht.PatchPath(sites, "logits", through_mlps=False, source=source) for source in sources]
         high, low = lab.run_many(paths, on=self.on).mean(axis=1)
         total = float(self.half_spread(lab, [None]).mean())
         return self.sign * float(high - low) / 2 / total if total else float("nan")

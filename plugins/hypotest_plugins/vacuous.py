@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 import hypotest as ht
 
 CUTS_EVERY_PATH = "the patch is vacuous: it cuts every path to the answer, in any model"
+FINAL_STREAM = "the test is vacuous: in any model, some direction of the final stream is the answer itself"
 EVERY_HEAD = "the test is vacuous: the graph takes every head of the model"
 
 
@@ -54,3 +55,8 @@ def whole_wiring(circuit: ht.Circuit, architecture: ht.Architecture) -> str | No
     sites = [ht.Site("input"), *architecture.all_heads(), *mlps, ht.Site("logits")]
     possible = ((a, b, port) for a in sites for b in sites if architecture.precedes(a, b) for port in ports(b, "qkv"))
     return "the test is vacuous: the graph is the whole model" if all(edge in held for edge in possible) else None
+
+
+def crossing_notes(lab: ht.Lab, circuit: ht.Circuit, edge: ht.Edge) -> ht.Notes:
+    """An edge between positions passes through every head, so its receiver must not be the only path."""
+    return unless_only_path(circuit[edge.receiver].sites)(lab) if circuit.crosses_positions(edge) else ht.Notes()

@@ -89,7 +89,7 @@ def _beyond_format(graph: nx.DiGraph, circuit: Circuit) -> list[str]:
     sites = [site for node in circuit.nodes for site in node.sites]
     return [
         *(f"the position of {site}" for site in sites if site.at is not None),
-        *(f"the site {site}" for site in circuit.sites() if not site.isolable),
+        *(f"the site {site}" for site in circuit.sites() if site.kind not in ("head", "attention", "mlp")),
         *(f"{key}= on node {name!r}" for name, data in graph.nodes.items() for key in data if key != "components"),
         *(
             f"{key}= on edge {sender} -> {receiver}"

@@ -94,7 +94,9 @@ def _notes(plan: Plan, check: Check, unit: Unit) -> Values:
 def _controls(plan: Plan, check: Check, unit: Unit) -> Values:
     lab, controls = plan.batch(0), check.all_controls[unit.control]
     pool = controls.pool(lab) if controls.pool else None
-    if pool is None:
+    if pool is None and controls.nth:
+        candidates = [controls.nth(lab, unit.step * CONTROLS_PER_UNIT + n) for n in range(CONTROLS_PER_UNIT)]
+    elif pool is None:
         rng = lab.random(plan.checks[unit.check][0], check.claim, check.subject, controls.name, unit.step)
         candidates = [controls.draw(lab, rng) for _ in range(CONTROLS_PER_UNIT)]
     else:

@@ -15,6 +15,7 @@ from hypotest.lab.lab import Lab
 from hypotest.lab.metrics import Metric, metrics_of
 from hypotest.models.family import families_of
 from hypotest.models.source import ModelSource, open_model
+from hypotest.runner.plan import rivals
 from hypotest.runner.plan.declarations import declared, experiments_for
 from hypotest.runner.plan.fit import check_positions, fitted
 from hypotest.runner.plan.split import Split, rows_wanted, split_rows
@@ -82,13 +83,30 @@ def make_plan(
             hypothesis.model, families_of(registry), hypothesis.tokenizer, device, **hypothesis.model_options
         )
         hypothesis = fitted(hypothesis, model.architecture)
+        hypothesis = hypothesis.replace(beats=_rival(hypothesis, registry))
         experiments = experiments_for(hypothesis, registry)
         checks, crashes = _checks(hypothesis, experiments)
+        if hypothesis.beats:
+            with located("the rival"):
+                theirs, their_crashes = _checks(hypothesis.beats, experiments)
+            crashes |= their_crashes
+            checks += () if crashes else rivals.rival_checks(list(checks), hypothesis.beats, theirs, experiments)
+            hypothesis = hypothesis.replace(claims=[*hypothesis.claims, rivals.CLAIM])
         uses = {check.uses for _, check in checks if check.uses}
         lab, split = _rows(model, hypothesis, uses, registry, memory, read)
     used = {name: experiments[name] for name in [*(name for name, _ in checks), *crashes]}
     lab = lab.split(split.calibration, split.reserve)
     return Plan(name, hypothesis, lab, split, used, checks, crashes, metrics_of(registry))
+
+
+def _rival(hypothesis: Hypothesis, registry: Registry) -> Hypothesis | None:
+    """The rival's graph and claims, under the hypothesis's own model, task and experiments."""
+    if (rival := hypothesis.beats) is None:
+        return None
+    with located("the rival"):
+        rival = declared(rival.replace(task=hypothesis.task, experiments=hypothesis.experiments), registry)
+        shared = [claim for claim in rival.claims if claim in hypothesis.claims]
+        return fitted(rival.replace(claims=shared), hypothesis.architecture)
 
 
 def _rows(
@@ -104,7 +122,8 @@ def _rows(
     while True:
         task = hypothesis.task.take(wanted)
         lab = Lab(model, task, metric=hypothesis.metric, memory=memory, seed=hypothesis.seed, plugins=registry)
-        check_positions(hypothesis, lab)
+        for each in filter(None, (hypothesis, hypothesis.beats)):
+            check_positions(each, lab)
         split = split_rows(lab, hypothesis, uses, read)
         if len(split.test) >= hypothesis.most_prompts or len(task) < wanted or not hypothesis.task.generated:
             break

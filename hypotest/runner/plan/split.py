@@ -15,12 +15,12 @@ from hypotest.lab.lab import Lab
 
 CALIBRATION_ROWS = 32
 ROWS_PER_MEAN = 8
-RESERVE_ROWS = {"means": 256, "donors": 1024}  # the most that are set aside, unless a shape needs more
+RESERVE_ROWS = {"means": 256, "donors": 1024, "fits": 128}  # the most that are set aside, unless a shape needs more
 
 
 @dataclass(frozen=True)
 class Split:
-    """Row numbers, then counts of distinct rows. The reserve holds the calibration rows, and more for means or donors.
+    """Row numbers, then counts of distinct rows. The reserve holds the calibration rows, and any more that are used.
 
     `found_on` rows are left out for the hypothesis's sake, and `read` ones only because an instrument read them.
     `unmatched` counts the prompts in `found_on` that no row has. With `too_few`, nothing is held out and nothing may be
@@ -79,6 +79,8 @@ def split_rows(lab: Lab, hypothesis: Hypothesis, uses: Collection[str], read_key
         return Split(order, order, np.array(in_order(set(shuffled) - found)), *counts, too_few=True)
 
     reserve = calibration = min(CALIBRATION_ROWS, len(seen))
+    if "fits" in uses:
+        reserve = max(reserve, min(len(seen), RESERVE_ROWS["fits"]))
     if "donors" in uses:
         reserve = max(reserve, min(max(len(order) // 2, len(untested)), RESERVE_ROWS["donors"]))
     if "means" in uses:

@@ -9,7 +9,8 @@ from typing import Any
 import networkx as nx
 
 import hypotest as ht
-from hypotest.testing import superposition, wired
+from hypotest.testing import relay, superposition, wired
+from hypotest.testing.relay import Relay
 
 BLOCK = 5  # consecutive cases share a model, and never prompts or controls
 
@@ -65,7 +66,18 @@ class Case:
         model, task = self._saved(toy), superposition.task(self.seed)
         return ht.Hypothesis("These features cause the answer.", graph=graph, model=model, task=task, seed=self.seed)
 
-    def _saved(self, model: wired.Wiring | superposition.Superposition) -> str:
+    def relay(self) -> Relay:
+        """From two to six relay neurons."""
+        rng = self.shared
+        weights = [rng.uniform(1, 2) for _ in range(rng.randint(2, 6))]
+        shares = tuple(weight / sum(weights) for weight in weights)
+        return Relay(shares, rng.uniform(0.1, 0.6), rng.uniform(0.02, 0.2), rng.getrandbits(32))
+
+    def on_relay(self, toy: Relay, graph: nx.DiGraph, claims: Iterable[str] | None = None) -> ht.Hypothesis:
+        model, task = self._saved(toy), relay.task(self.seed)
+        return ht.Hypothesis("It has the warmth.", graph=graph, claims=claims, model=model, task=task, seed=self.seed)
+
+    def _saved(self, model: wired.Wiring | Relay | superposition.Superposition) -> str:
         folder = self.folder / f"{self.kind} {self.block}"
         return str(folder) if folder.exists() else model.save(folder)
 

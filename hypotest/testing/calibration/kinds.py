@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import hypotest as ht
-from hypotest.testing.calibration import false, near, true
+from hypotest.testing.calibration import false, finer, near, true
 from hypotest.testing.calibration.cases import Case
 
 MOST_WRONG, LEAST_SURVIVING = 0.05, 0.9
@@ -37,12 +37,28 @@ KINDS = {
         Kind(FALSE, "Unrelated SAE feature", 80, false.unrelated_feature),
         Kind(FALSE, "One of six equal heads", 100, false.one_of_equals),
         Kind(FALSE, "Effect just short of its threshold", 135, near.just_short),
+        Kind(FALSE, "Attention to the wrong token, or from junk", 80, finer.wrong_attention),
+        Kind(FALSE, "Idle or junk neurons", 80, finer.idle_neurons),
+        Kind(FALSE, "One of eight equal neurons", 80, finer.one_of_equal_neurons),
+        Kind(FALSE, "A subspace that is not read", 60, finer.unread_subspace),
+        Kind(FALSE, "A subspace that wakes a dormant path", 60, finer.dormant_path),
+        Kind(FALSE, "A direction that is not needed", 80, finer.unneeded_direction),
+        Kind(FALSE, "Meaningless labels, projected out", 300, finer.meaningless_removal),
+        Kind(FALSE, "An edge between streams that carries nothing", 72, finer.late_stream_edge),
+        Kind(FALSE, "No better than its rival", 120, finer.no_better_than_rival),
+        Kind(FALSE, "Attention, neuron or removal just short", 90, finer.finer_just_short),
         Kind(CLEAR, "The whole circuit", 30, true.whole_circuit),
         Kind(CLEAR, "The whole circuit, with backups", 30, true.with_backups),
         Kind(CLEAR, "A circuit with one mover", 20, true.lone_mover),
         Kind(CLEAR, "A true part", 60, true.true_part),
         Kind(CLEAR, "A true direction", 40, true.true_direction),
         Kind(CLEAR, "A true SAE feature", 40, true.true_feature),
+        Kind(CLEAR, "True attention", 30, finer.true_attention),
+        Kind(CLEAR, "True neurons", 30, finer.true_neurons),
+        Kind(CLEAR, "A true subspace", 40, finer.true_subspace),
+        Kind(CLEAR, "A needed direction", 30, finer.needed_direction),
+        Kind(CLEAR, "A true edge between streams, directions or subspaces", 36, finer.true_stream_edge),
+        Kind(CLEAR, "Better than its rival", 30, finer.better_than_rival),
         Kind(NARROW, "Effect just past its threshold", 45, near.just_past),
     )
 }
