@@ -12,7 +12,8 @@ import hypotest as ht
 
 sentences = ht.tasks.ioi(400)
 NAMES = sorted({row["IO"] for row in sentences})
-FRAMES = sorted({f"Then, {{}} and {{}} went to the {row['place']}. {{}} gave a {row['object']} to" for row in sentences})
+SCENES = sorted({(row["place"], row["object"]) for row in sentences})
+FRAMES = [f"Then, {{}} and {{}} went to the {place}. {{}} gave a {thing} to" for place, thing in SCENES]
 
 
 def draw(rng: random.Random) -> dict[str, str]:

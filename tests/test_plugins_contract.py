@@ -51,6 +51,8 @@ BUILT_IN = [
     (built_in.CausalScrubbing(), None),
     (built_in.Steering(), one_node(direction=ht.Direction())),
     (built_in.Steering(), one_node(direction=ht.Direction(method="probe"))),
+    (built_in.AttentionKnockout(), one_node("a1.h2@END", attends="A")),
+    (built_in.Interchange(), one_node(basis=np.eye(tiny.WIDTH)[:2])),
     (built_in.SAEClamping(), one_node(sae=RandomSAE(), features=[3], clamp=4.0)),
 ]
 

@@ -35,7 +35,7 @@ def test_half_spread_equals_plain_hooks_with_a_direction_from_calibration_rows(f
     vector = torch.stack([difference[-1] for difference in differences]).mean(0)
     up, down = (plain.run([ht.Add(SITE, dose * vector)], on="corrupt")[8:] for dose in (1, -1))
     for sign in (1, -1):
-        found = Doser(Directions(SITE, ht.Direction()), sign, "corrupt").half_spread(lab, [None])[0]
+        found = Doser(Directions((SITE,), ht.Direction()), sign, "corrupt").half_spread(lab, [None])[0]
         np.testing.assert_allclose(found, sign * (up - down) / 2, atol=1e-4)
 
 
@@ -48,13 +48,13 @@ def test_texts_are_read_at_their_last_token_or_averaged_without_the_first(at):
         streams = [plain.source({"clean": text}, "clean")["resid", 2] for text in texts]
         return torch.stack([stream[-1] if at else stream[1:].mean(0) for stream in streams]).mean(0)
 
-    found = Directions(SITE.placed(at), ht.Direction(**TEXTS)).own(lab)
+    found = Directions((SITE.placed(at),), ht.Direction(**TEXTS)).own(lab)
     np.testing.assert_allclose(found, mean(TEXTS["positive"]) - mean(TEXTS["negative"]), atol=1e-4)
 
 
 def test_shuffles_swap_within_pairs_and_are_not_rescaled():
     lab = split_lab()
-    shuffled, random = Directions(SITE, ht.Direction()).controls()
+    shuffled, random = Directions((SITE,), ht.Direction()).controls()
     differences = (lab.calibration.read(SITE) - lab.calibration.read(SITE, on="corrupt")).numpy()
     signs = np.linalg.lstsq(differences.T / 8, shuffled.draw(lab, np.random.default_rng(0)))[0]
     np.testing.assert_allclose(np.abs(signs), 1, atol=1e-3)
@@ -65,14 +65,14 @@ def test_shuffles_swap_within_pairs_and_are_not_rescaled():
 
 @pytest.mark.parametrize(("direction", "others"), [(ht.Direction(), 31), (ht.Direction(**TEXTS), 19)])
 def test_few_labellings_are_listed_without_the_true_one(direction, others):
-    lab, directions = split_lab(calibration=5), Directions(SITE, direction)
+    lab, directions = split_lab(calibration=5), Directions((SITE,), direction)
     pool = directions.controls()[0].pool(lab)
     assert len(pool) == others and not any(np.allclose(vector, directions.own(lab)) for vector in pool)
 
 
 def test_a_probe_direction_is_as_long_as_the_means_are_apart_along_it():
     lab = split_lab()
-    means, probe = (Directions(SITE, ht.Direction(method=method)).own(lab) for method in ("means", "probe"))
+    means, probe = (Directions((SITE,), ht.Direction(method=method)).own(lab) for method in ("means", "probe"))
     assert probe @ means == pytest.approx(probe @ probe, rel=1e-3) and not np.allclose(probe, means)
 
 

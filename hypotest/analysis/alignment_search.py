@@ -43,7 +43,9 @@ def search(lab: Lab, site: str | Site, rank: int, targets: Sequence[Targets], st
     return bases
 
 
-def _ascent(lab: Lab, site: str | Site, change: Tensor, bases: Tensor, targets: Sequence[Targets], aim: float) -> Tensor:
+def _ascent(
+    lab: Lab, site: str | Site, change: Tensor, bases: Tensor, targets: Sequence[Targets], aim: float
+) -> Tensor:
     """The gradient, in each basis, of the log-likelihood that the interchange gives its target.
 
     A second term turns it back beyond the margin `aim`, or a fit would exaggerate its effect through unused dimensions.

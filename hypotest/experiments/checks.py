@@ -52,7 +52,7 @@ class Controls:
     """A null distribution for a check: alternatives to its candidate, such as random heads, which it must beat.
 
     `draw(lab, rng)` gives one at random. `pool(lab)` may give all of them but the candidate, where they are few.
-    In place of `draw`, `nth(lab, n)` may give the nth of an endless, independent series, so that many are made at once.
+    `nth(lab, n)` may give the nth of an endless series of draws, for controls that are best made many at a time.
     `missing` says why there can be none: the plan then leaves this control out, and the verdict's scope says so.
     `shuffled` says that they come from shuffled labels, so that the candidate must be in their top twentieth.
     """
@@ -61,17 +61,11 @@ class Controls:
     LARGEST_POOL: ClassVar[int] = 78  # a larger one is sampled, which then costs less
 
     name: str
-    draw: Callable[[Lab, np.random.Generator], Any] = None  # type: ignore[assignment]
+    draw: Callable[[Lab, np.random.Generator], Any]
     pool: Callable[[Lab], Sequence[Any] | None] | None = None
     missing: str | None = None
     shuffled: bool = False
     nth: Callable[[Lab, int], Any] | None = None
-
-    def __post_init__(self) -> None:
-        if self.draw is None:
-            if (nth := self.nth) is None:
-                raise InputError(f"the controls {self.name!r} need draw(lab, rng).")
-            object.__setattr__(self, "draw", lambda lab, rng: nth(lab, int(rng.integers(self.SMALLEST_POOL))))
 
 
 @dataclass(frozen=True)

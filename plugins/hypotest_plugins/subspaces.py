@@ -94,7 +94,11 @@ class Subspaces:
         return ht.Controls("random subspaces moved as far", lambda _, rng: Random(int(rng.integers(2**32))))
 
     def controls(self) -> list[ht.Controls]:
-        fits = ht.Controls("the same fit to arbitrary targets", nth=lambda _, number: Arbitrary(number))
+        fits = ht.Controls(
+            "the same fit to arbitrary targets",
+            lambda _, rng: Arbitrary(int(rng.integers(FITS))),
+            nth=lambda _, number: Arbitrary(number),
+        )
         return [self.random_controls, fits] if self.subspace.basis is None else [self.random_controls]
 
     def notes(self, lab: ht.Lab) -> ht.Notes:

@@ -59,10 +59,12 @@ class Comparison:
         rival = self.weakest(lab.calibration)
         own = self.own.check.notes(lab) if self.own.check.notes else Notes()
         same_gap = np.allclose(self.own.gaps(lab), rival.gaps(lab), atol=1e-4)
+        weakest = self.weakest(lab)
+        unclear = weakest is not rival and self.own.scores(lab).mean() >= weakest.scores(lab).mean()
         return Notes(
             facts={"the rival's check": rival.check.subject},
             withhold=own.withhold if same_gap else "its effect and the rival's are shares of different gaps",
-            cannot_fail=own.cannot_fail if self.weakest(lab) is rival else "the rival's weakest check is not clear",
+            cannot_fail="another check of the rival's may be weaker" if unclear else own.cannot_fail,
             methods=self.methods,
         )
 

@@ -1,0 +1,217 @@
+"""The claims about attention, neurons, subspaces, directions and rivals: what they measure, and what they refuse."""
+
+import networkx as nx
+import numpy as np
+import pytest
+import torch
+
+import hypotest as ht
+import hypotest_plugins as built_in
+import tiny
+from hypotest.testing import check_experiment, relay, tiny_hypothesis, wired
+from hypotest.testing.calibration.cases import writers
+from hypotest_plugins.attention_knockout import Cut, _other_tokens
+from hypotest_plugins.directions import Directions
+from hypotest_plugins.subspaces import Random, Subspaces
+from test_plugins_contract import one_node
+
+RELAY, WIRING = relay.Relay(seed=3), wired.Wiring(movers=(0.6, 0.4))
+WARMTH = RELAY.axis("warmth")
+
+
+def on_relay(graph, claims=None, **options):
+    options = {"model": RELAY.model, "tokenizer": relay.TOKENIZER, "task": relay.task(), **options}
+    return ht.Hypothesis("It does.", graph=graph, claims=claims, **options)
+
+
+def relay_lab(rows=64):
+    return ht.Lab(RELAY.model, relay.task().take(rows), tokenizer=relay.TOKENIZER, device=tiny.DEVICE)
+
+
+def judged(hypothesis):
+    return ht.run(hypothesis, save=False, device=tiny.DEVICE)
+
+
+def test_the_relay_model_has_the_effects_that_it_is_built_to_have():
+    """With plain hooks, over every pair of a hot word and a cold one."""
+    pairs = [[f"<s> so {word} barn ?" for word in words] for words in (relay.HOT, relay.COLD)]
+    clean, corrupt = (relay.TOKENIZER(texts, return_tensors="pt")["input_ids"] for texts in pairs)
+    yes, no = relay.TOKENIZER.convert_tokens_to_ids(["yes.", "no."])
+
+    def run(ids, layer=1, hook=lambda *_: None):
+        with RELAY.model.transformer.h[layer].mlp.c_proj.register_forward_pre_hook(hook):
+            logits = RELAY.model(ids).logits[:, -1]
+        return float((logits[:, yes] - logits[:, no]).mean())
+
+    def drop(layer, neurons):
+        seen = []
+        run(corrupt, layer, lambda _, inputs: seen.append(inputs[0]))
+        patched = run(clean, layer, lambda _, inputs: inputs[0].__setitem__((..., neurons), seen[0][..., neurons]))
+        return (run(clean) - patched) / (2 * relay.GAP)
+
+    numbers = {kind: [ht.Site.parse(name).neuron for name in names] for kind, names in RELAY.neurons.items()}
+    assert run(clean) - run(corrupt) == pytest.approx(2 * relay.GAP, abs=1e-3)
+    assert [drop(1, [neuron]) for neuron in numbers["relay"]] == pytest.approx(RELAY.shares, abs=1e-3)
+    assert [drop(1, numbers["idle"] + numbers["junk"]), drop(2, slice(None))] == pytest.approx([0, 0], abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("experiment", "graph"),
+    [
+        (built_in.AttentionKnockout(), one_node("heads", components=["a1.h2", "a2.h0"], at="END", attends=["A", "B"])),
+        (built_in.Interchange(), one_node(subspace=ht.Subspace(rank=2, steps=2))),
+        (built_in.Interchange(), one_node("m1.neurons@DIFF", basis=np.eye(128)[:3])),
+        (built_in.Steering(), one_node("two", components=["resid1", "resid2"], direction=ht.Direction())),
+        (built_in.Ablation(), one_node("neurons", components=["m1.n3", "m1.n7", "a0"])),
+        (built_in.PathPatching(), nx.DiGraph([("a0.h1", "m1.n3"), ("m1.n3", "m2.n1"), ("m2.n1", "logits")])),
+    ],
+    ids=["attends", "fitted", "given", "two layers", "neurons", "neuron edges"],
+)
+def test_each_keeps_the_contract(experiment, graph):
+    claims = ["wired"] if graph.edges else [claim for claim in experiment.claims if claim != "wired"]
+    check_experiment(experiment, tiny_hypothesis(graph, claims), device=tiny.DEVICE)
+
+
+def test_a_node_that_says_where_it_attends_is_tested_on_that_by_default_or_named_as_untested():
+    graph = one_node("movers", components=WIRING.heads["movers"], at="END", attends="KEY")
+    result = ht.run(WIRING.hypothesis(graph, claims=None, prompts=32), thorough=True)
+    (check,) = (check for check in result.checks if check.claim == "attends" and not check.controls)
+    assert result.verdict == "falsified" and check.suggestions[0].startswith("Cutting their attention to ITEM costs +")
+    assert judged(WIRING.hypothesis(graph, ["contributes"])).untested == ["the attends of movers"]
+
+
+def test_other_tokens_are_as_many_as_those_named_and_can_be_seen():
+    lab, drawn = tiny.lab(rows=30), []
+    for seed in range(20):
+        drawn.append(mask := _other_tokens(lab, Cut((ht.Site.parse("a1.h1@B"),), seed), ["A"]))
+        assert (mask.sum(axis=1) == 1).all()
+    before_b = np.arange(mask.shape[1]) <= lab.positions("B")[:, None]
+    assert (np.any(drawn, axis=0) == (before_b & ~lab.mask("A") & ~lab.mask("BOS"))).all()
+
+
+def test_control_neurons_differ_between_the_prompts_as_much_as_those_named():
+    lab, neurons, rng = relay_lab(), RELAY.neurons, np.random.default_rng(0)
+    circuit = ht.Circuit.of_sites(ht.Site.parse(f"{name}@END") for name in (*neurons["relay"], neurons["junk"][0]))
+    controls, readers = ht.matched_controls(circuit, lab.architecture), {*neurons["relay"], *neurons["idle"]}
+    drawn = [{str(site.component) for site in controls.draw(lab, rng).sites()} for _ in range(100)]
+    assert all(len(names) == 4 and len(names & readers) == 3 for names in drawn) and len(set().union(*drawn)) > 90
+
+
+@pytest.mark.parametrize("backend", ["packed", "trace"])
+def test_a_fit_finds_the_axis_that_is_read_and_does_not_depend_on_the_others_in_its_batch(backend):
+    lab = ht.Lab(RELAY.model, relay.task().take(32), tokenizer=relay.TOKENIZER, backend=backend, device=tiny.DEVICE)
+    subspace, other = ht.Subspace(), ht.Subspace.arbitrary_targets(lab, 0)
+    (alone,), together = subspace.fit(lab, "resid1@END"), subspace.fit(lab, "resid1@END", [other, None])
+    tiny.assert_close(together[1], alone, atol=1e-2)
+    assert abs(alone[0].cpu().numpy() @ WARMTH) > 0.8 and (lab.run(ht.Patch("resid1@END", basis=alone)) < 0).all()
+    assert len(set(other)) == 1 and other[0] not in relay.TOKENIZER.convert_tokens_to_ids(["yes.", "no."])
+
+
+def test_a_fit_of_rank_five_swaps_among_six_animals_and_one_of_rank_one_cannot():
+    rows = [{**row, "foil": row["corrupt"].split()[-4]} for row in wired.task(400).rows]
+    verdicts = [
+        judged(WIRING.hypothesis(one_node("resid2@END", subspace=ht.Subspace(rank)), None, task=ht.Task(rows))).verdict
+        for rank in (5, 1)
+    ]
+    assert verdicts == ["survived", "falsified"]
+
+
+def test_interchange_accuracy_is_that_of_plain_hooks_on_the_rows_that_are_right():
+    basis = torch.randn(20, tiny.WIDTH, generator=torch.Generator().manual_seed(0))
+    result = judged(hypothesis := tiny_hypothesis(one_node("resid1", basis=basis), prompts=32))
+    task = hypothesis.task.select(prompt.row for prompt in result.task.prompts[:32])
+    plain = tiny.oracle("gpt2", ht.Lab(hypothesis.model, task, tokenizer=tiny.TOKENIZER))
+    right, swapped = plain.run() > 0, plain.run([ht.Patch("resid1", basis=basis)]) < 0
+    assert 0 < right.sum() < 32 and (right & swapped).any()
+    assert result.checks[0].estimate == pytest.approx(float(swapped[right].float().mean()))
+
+
+def test_a_random_subspace_moves_each_prompt_as_far():
+    subspaces = Subspaces(ht.Site.parse("resid1@END"), ht.Subspace(basis=WARMTH))
+    own, other = subspaces.interchanges(relay_lab(), [None, Random(0)])
+    tiny.assert_close(other.norm(dim=-1), own.norm(dim=-1))
+    assert torch.cosine_similarity(own, other).abs().max() < 0.7
+
+
+def test_a_dormant_path_is_accurate_and_fails_for_that_reason_alone():
+    result = judged(on_relay(one_node("m2.neurons@END", subspace=ht.Subspace())))
+    accuracy, whole = (check for check in result.checks if not check.controls)
+    assert accuracy.estimate > 0.95 and accuracy.facts["interchange accuracy of the whole site"] == 0
+    assert whole.outcome == "fail" and "dormant path" in whole.suggestions[0]
+
+
+def test_a_subspace_of_the_final_stream_is_vacuous_and_so_is_an_edge_into_it_from_another_position():
+    assert "vacuous" in judged(on_relay(one_node("resid3@END", subspace=ht.Subspace(steps=2)))).reason
+    assert "vacuous" in judged(on_relay(nx.DiGraph([("resid0@WORD", "resid3@END")]), ["wired"])).reason
+
+
+def test_several_sites_share_a_dose_and_each_has_its_own_part_removed():
+    lab, vector = relay_lab(8), np.stack([WARMTH, RELAY.axis("junk")])
+    directions = Directions(tuple(map(ht.Site.parse, ["resid1@END", "resid2@END"])), ht.Direction(vector=vector))
+    halves = [ht.Add("resid1@END", vector[0] / 2), ht.Add("resid2@END", vector[1] / 2)]
+    tiny.assert_close(lab.run(directions.added(lab, None, 1)), lab.run(halves))
+    tiny.assert_close(*lab.run_many([directions.removed(lab, each) for each in (None, -vector.flatten())]))
+    assert (lab.run() - lab.run(directions.removed(lab, None))).mean() == pytest.approx(relay.GAP, rel=0.2)
+
+
+def movers(*numbers, claims=("contributes",), **options):
+    return WIRING.hypothesis(writers([WIRING.heads["movers"][number] for number in numbers]), claims, **options)
+
+
+def test_the_lead_over_a_rival_is_the_difference_of_the_two_effects_on_the_same_rows():
+    result, rival = judged(movers(0, beats=movers(1), prompts=64)), judged(movers(1, prompts=64))
+    lead = result.checks[-1]
+    assert (result.verdict, result.claims, lead.claim) == ("survived", ["contributes", "beats"], "beats")
+    tiny.assert_close(lead.effects, np.subtract(result.checks[0].effects, rival.checks[0].effects))
+    assert WIRING.heads["movers"][1] in " ".join(result.methods)
+    assert judged(movers(1, beats=movers(0))).verdict == "falsified"
+    assert judged(movers(0, beats=movers(0), max_prompts=64)).verdict == "inconclusive"
+
+
+def test_in_a_band_the_recovery_nearer_one_wins_from_either_side():
+    wiring = wired.Wiring(movers=(0.6, 0.4, 0.25))  # and a negative head of -0.25
+
+    def circuit(*writing, **options):
+        heads = [head for name in wired.UPSTREAM for head in wiring.heads[name]] + list(writing)
+        return wiring.hypothesis(one_node("heads", components=heads), ["sufficient"], **options)
+
+    *positive, negative = wiring.shares
+    whole, over, under = (*positive, negative), positive, (*positive[:2], negative)
+    for own, rival, outcome in [(whole, over, "pass"), (whole, under, "pass"), (over, whole, "fail")]:
+        checks = judged(circuit(*own, beats=circuit(*rival), max_prompts=128)).checks
+        assert min(check.outcome for check in checks if check.claim == "beats") == outcome
+
+
+def test_another_rival_is_not_answered_from_the_store(tmp_path, monkeypatch):
+    monkeypatch.setenv("HYPOTEST_DIR", str(tmp_path))
+    leads = [ht.run(movers(0, beats=movers(*others), prompts=32)).checks[-1].estimate for others in ([1], [0, 1])]
+    assert leads == pytest.approx([0.2, -0.4], abs=0.1)
+
+
+def test_rows_that_the_rival_was_found_on_are_not_tested():
+    found = wired.task().take(200)
+    result = judged(movers(0, beats=movers(1, found_on=found), prompts=64))
+    assert {prompt.clean for prompt in result.task.prompts}.isdisjoint(row["clean"] for row in found)
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: on_relay(one_node("m1@END", attends="WORD")), "takes heads"),
+        (lambda: on_relay(one_node("a0.h0@END", attends="WORDS")), "Did you mean 'WORD'"),
+        (lambda: on_relay(one_node("a0.h0@WORD", attends="END"), ["attends"]), "come before END"),
+        (lambda: on_relay(one_node("resid1@END", subspace=WARMTH)), "For vectors, use basis="),
+        (lambda: on_relay(one_node("m1.n3", subspace=ht.Subspace())), "one site that holds a vector"),
+        (lambda: on_relay(one_node("resid1@END", basis=np.ones(5))), "has 32 dimensions, and its basis 5"),
+        (lambda: on_relay(one_node("resid1@END", basis=0 * WARMTH)), "not all of them zero"),
+        (lambda: on_relay(one_node("resid1@END", subspace=ht.Subspace(32))), "rank must be less"),
+        (lambda: on_relay(one_node("resid1@END", subspace=ht.Subspace(2, WARMTH))), "its basis spans 1"),
+        (lambda: on_relay(nx.DiGraph([("input", "m1.n3"), ("m1.n3", "logits")]), ["edges_sufficient"]), "inside one"),
+        (lambda: movers(0, beats=nx.DiGraph()), "beats is a rival ht.Hypothesis"),
+        (lambda: movers(0, beats=movers(1, claims=["necessary"])), "share no claim"),
+        (lambda: movers(0, beats=WIRING.hypothesis(writers(["a7.h0"]))), "the rival.*has no a7.h0"),
+    ],
+)
+def test_bad_input_names_its_cause(make, message):
+    with pytest.raises(ht.InputError, match=message):
+        judged(make())
