@@ -6,6 +6,7 @@ import torch
 
 import hypotest as ht
 from plain_forward import MODULES, PORTS, Hooked
+from plain_tokens import Tokens, moved_pattern
 
 __all__ = ["MODULES", "Plain"]
 
@@ -15,7 +16,10 @@ def modules_of(sites):
 
 
 class Plain(Hooked):
-    """plain_forward.py lists the keys. A row may have a "tail": an answer's token ids, which follow its prompt."""
+    """plain_forward.py lists the keys.
+
+    A row may have a "tail", an answer's token ids, which follow its prompt; and "on", the prompt that is being run.
+    """
 
     def __init__(self, model, tokenizer, task):
         super().__init__(model)
@@ -31,16 +35,13 @@ class Plain(Hooked):
         return [self.tokenizer.bos_token_id, *self.ids(row[on]), *row.get("tail", ())]
 
     def where(self, row, at):
-        clean, corrupt = self.prompt(row, "clean"), self.prompt(row, "corrupt")
-        if at is None:
-            return list(range(len(clean)))
-        if at == "DIFF":
-            return [index for index in range(len(clean)) if clean[index] != corrupt[index]]
-        if str(at).isdecimal():
-            return [int(at) + 1]
-        name, _, offset = at.partition("+")
-        built_in = {"BOS": 0, "END": len(self.ids(row["clean"]))}
-        return [(built_in[name] if name in built_in else row[f"@{name}"] + 1) + int(offset or 0)]
+        """Indices in the prompt that is being run."""
+        return self.tokens(row).where(at, row.get("on", "clean"))
+
+    def tokens(self, row):
+        columns = [column for column in row if column.partition(":")[0] in ("clean", "corrupt")]
+        prompts = {column: [self.tokenizer.bos_token_id, *self.ids(row[column])] for column in columns}
+        return Tokens(row, prompts, len(row.get("tail", ())))
 
     def projection(self, layer):
         return self.blocks[layer].get_submodule(f"{self.paths.attention}.{self.paths.projection}")
@@ -88,15 +89,24 @@ class Plain(Hooked):
         return [site for site in sites if site.kind != "attention"] + whole
 
     def source(self, row, name, modules=()):
-        """Each key's values under a named source, with the outputs of these modules."""
+        """Each key's values under a named source, with the outputs of these modules, at the tokens being run."""
+        on, theirs = row.get("on", "clean"), {"mean": "corrupt", "zero": row.get("on", "clean")}.get(name, name)
         if name == "mean":
-            alike = [r for r in self.rows if all(self.where(r, at) == self.where(row, at) for at in ("A", "B", "END"))]
-            runs = [self.source(other, "corrupt", modules) for other in alike]
-            return {key: torch.stack([run[key] for run in runs]).mean(0) for key in runs[0]}
-        ids = self.prompt(row, "clean" if name == "zero" else name)
+            alike = [other for other in self.rows if self.tokens(other).shape() == self.tokens(row).shape()]
+            runs = [self.unedited(other, "corrupt", modules) for other in alike]
+            values = {key: torch.stack([run[key] for run in runs]).mean(0) for key in runs[0]}
+        else:
+            values = {key: value * (name != "zero") for key, value in self.unedited(row, theirs, modules).items()}
+        there, back = self.tokens(row).counterparts(on, theirs), self.tokens(row).counterparts(theirs, on)
+        if there == back == list(range(len(there))):
+            return values
+        return {key: moved_pattern(x, there, back) if key[0] == "patterns" else x[there] for key, x in values.items()}
+
+    def unedited(self, row, on, modules):
+        ids = self.prompt(row, on)
         if (run := (*ids, modules)) not in self._runs:
             self._runs[run] = self.forward(ids, {("module", path): [] for path in modules})[1]
-        return {key: value * (name != "zero") for key, value in self._runs[run].items()}
+        return self._runs[run]
 
     def copy(self, hooks, row, sites, values):
         for site in self.heads_of(sites):
@@ -151,7 +161,10 @@ class Plain(Hooked):
 
     def path(self, hooks, row, edit, on):
         carrier = defaultdict(list)
-        self.copy(carrier, row, self.everything(not edit.through_mlps), self.source(row, on))
+        streams = all(site.at and site.kind in ("input", "resid", "mid") for site in edit.senders + edit.receivers)
+        sent, received = ({at for s in end for at in str(s.at).split(",")} for end in (edit.senders, edit.receivers))
+        if not streams or sent & received:  # a path between the streams at two positions freezes nothing
+            self.copy(carrier, row, self.everything(not edit.through_mlps), self.source(row, on))
         self.copy(carrier, row, edit.senders, self.source(row, edit.source))
         carried = self.forward(self.prompt(row, on), carrier)[1]
         for receiver in self.heads_of(edit.receivers):
@@ -204,7 +217,7 @@ class Plain(Hooked):
                 hooks[key].append(summed(key, receiver.layer))
 
     def hooks(self, row, edits, on):
-        hooks = defaultdict(list)
+        hooks, row = defaultdict(list), {**row, "on": on}
         for edit in sorted(edits, key=lambda edit: {ht.Isolate: 0, ht.PatchPath: 1}.get(type(edit), 2)):
             if isinstance(edit, ht.Isolate):
                 (self.isolate if edit.level == "nodes" else self.edges)(hooks, row, edit)
@@ -243,7 +256,7 @@ class Plain(Hooked):
         """Each site's values, and the logit difference's gradients there, in the form that the lab gives."""
         values, gradients = [[] for _ in sites], [[] for _ in sites]
         sites = [site.placed("END") if site.kind == "logits" else site for site in sites]
-        for row in self.rows:
+        for row in ({**row, "on": on} for row in self.rows):
             hooks, unedited = self.hooks(row, edits, on), self.source(row, on, modules_of(sites))
             probes = {key: torch.zeros_like(unedited[key]).requires_grad_() for key, _ in map(self.slot, sites)}
             for key, probe in probes.items():
@@ -258,10 +271,13 @@ class Plain(Hooked):
 
     def padded(self, row, site, values):
         """[*shape] at a position of one token, else [tokens, *shape] with zeros elsewhere."""
-        where, longest = self.where(row, site.at), max(len(self.prompt(other, "clean")) for other in self.rows)
+        where, longest = (
+            self.where(row, site.at),
+            max(len(self.prompt(other, row.get("on", "clean"))) for other in self.rows),
+        )
         taken = self.take(values, site, where)
         if site.kind in ("pattern", "patterns"):
             taken = torch.nn.functional.pad(taken, (0, longest - taken.shape[-1]))
-        if site.at not in (None, "DIFF"):
+        if site.at and site.at != "DIFF" and all(self.tokens(other).single(site.at) for other in self.rows):
             return taken[0]
         return taken.new_zeros(longest, *taken.shape[1:]).index_copy(0, torch.tensor(where), taken)

@@ -1,6 +1,7 @@
 """The tiny models of hypotest.testing, each built once, with a lab and a plain oracle on them."""
 
 import os
+import random
 from functools import cache
 
 import numpy as np
@@ -37,6 +38,7 @@ SPELLINGS = {
     "module": "module:{path}",
     "logits": "logits",
 }
+COLUMNS = ("clean", "corrupt", "corrupt:other")
 PATTERNS, NEURONS = ("pattern", "patterns"), ("neuron", "neurons")
 DEVICE = os.environ.get("HYPOTEST_TEST_DEVICE", "cpu")
 BASIC = FAMILIES[:3]
@@ -47,6 +49,26 @@ def each(families=FAMILIES, quick=BASIC):
     """Parametrises a test by family. All but the quick ones are slow."""
     cases = [pytest.param(family, marks=[] if family in quick else pytest.mark.slow) for family in families]
     return pytest.mark.parametrize("family", cases)
+
+
+def unequal_rows(count=4, seed=0, long_answers=False):
+    """Rows of two shapes, with a further corruption "other". A is a span of each prompt, and B a clean token's index.
+
+    Words come from a small set, so that tokens often agree by chance.
+    """
+    rng, rows = random.Random(seed), []
+    shapes = [(rng.randint(0, 2), rng.sample([1, 2, 3, 4], 3), rng.choices([0, 1, 2], k=3)) for _ in range(2)]
+    shapes[1] = rng.choice([shapes[1], shapes[1], (1, [2, 2, 2], [1, 1, 1])])
+    for index, given in enumerate(task(count, seed, long_answers)):
+        before, spans, extras = shapes[index % 2]
+        start, middle, end = (rng.choices(WORDS[:4], k=length) for length in (before, 2, seed % 2))
+        row = {"answer": given["answer"], "foil": given["foil"], "@A": {}, "@B": before + spans[0] + 1}
+        for column, span, extra, last in zip(COLUMNS, spans, extras, rng.sample(WORDS[4:], 3), strict=True):
+            subject, inserted = [*rng.choices(WORDS[:4], k=span - 1), last], rng.choices(WORDS[:4], k=extra)
+            row[column] = " ".join([*start, *subject, *middle, *inserted, *end, WORDS[0]])
+            row["@A"][column] = list(range(before, before + span))
+        rows.append(row)
+    return rows
 
 
 def lab(family="gpt2", rows=6, seed=0, long_answers=False, **options):

@@ -5,7 +5,7 @@ branch sees the prompt and itself, so every answer is scored in one pass.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -13,6 +13,7 @@ import numpy as np
 from hypotest.backends.program import Mask
 
 Ids = tuple[int, ...]
+Named = Mapping[str, Ids]  # each position's tokens in one prompt, and for a template's slot `NAME.first` too
 
 
 @dataclass(frozen=True)
@@ -22,32 +23,43 @@ class Encoded:
     prompts: Mapping[str, Ids]
     answers: tuple[Ids, ...] = ()
     foils: tuple[Ids, ...] = ()
-    named: tuple[tuple[str, int], ...] = ()
+    named: Mapping[str, Named] = field(default_factory=dict)
     bos: bool = False
 
     @property
     def length(self) -> int:
+        """Of the clean prompt."""
         return len(self.prompts["clean"])
 
     @cached_property
     def branches(self) -> list[Ids]:
         return list(dict.fromkeys(answer[:-1] for answer in self.answers + self.foils if len(answer) > 1))
 
-    @cached_property
-    def extent(self) -> tuple[int, ...]:
+    def extent(self, on: str) -> tuple[int, ...]:
         """The lengths of the prompt and of each branch."""
-        return (self.length, *map(len, self.branches))
+        return (len(self.prompts[on]), *map(len, self.branches))
 
-    @property
-    def shape(self) -> tuple[object, ...]:
-        """Rows of one shape can be averaged token by token."""
-        return self.extent, self.named
+    @cached_property
+    def most_tokens(self) -> int:
+        """In the layout of any of its prompts."""
+        return max(sum(self.extent(on)) for on in self.prompts)
+
+    def places(self, on: str) -> Named:
+        return self.named.get(on, {})
+
+    def shape(self, on: str) -> tuple[object, ...]:
+        """Prompts of one shape can be averaged token by token."""
+        return self.extent(on), tuple(place for place in self.places(on).items() if place[0].isidentifier())
+
+    def lines_up(self, one: str, other: str) -> bool:
+        """Whether two of the prompts match index by index."""
+        return len(self.prompts[one]) == len(self.prompts[other]) and self.places(one) == self.places(other)
 
     def predictors(self, answer: Ids) -> list[int]:
         """For each of the answer's tokens, which scored token predicts it: 0 is END, and the branches follow."""
         if len(answer) == 1:
             return [0]
-        start = 1 + sum(self.extent[1 : 1 + self.branches.index(answer[:-1])])
+        start = 1 + sum(map(len, self.branches[: self.branches.index(answer[:-1])]))
         return [0, *range(start, start + len(answer) - 1)]
 
 
@@ -74,20 +86,20 @@ class Sequences:
 
 
 class Chunk:
-    """Arrays are [rows, tokens]."""
+    """Laid out for the prompts `on`, and so for any others of the same lengths. Arrays are [rows, tokens]."""
 
-    def __init__(self, rows: Sequence[Encoded]) -> None:
-        self.rows = rows
-        shape = len(rows), max(sum(row.extent) for row in rows)
+    def __init__(self, rows: Sequence[Encoded], on: str = "clean") -> None:
+        self.rows, self.on, extents = rows, on, [row.extent(on) for row in rows]
+        shape = len(rows), max(map(sum, extents))
         self.positions, self._branch = np.zeros(shape, np.int64), np.full(shape, -1)
-        for index, row in enumerate(rows):
+        for index, extent in enumerate(extents):
             column = 0
-            for branch, length in enumerate(row.extent):
-                self.positions[index, column : column + length] = np.arange(length) + (row.length if branch else 0)
+            for branch, length in enumerate(extent):
+                self.positions[index, column : column + length] = np.arange(length) + (extent[0] if branch else 0)
                 self._branch[index, column : column + length] = branch
                 column += length
         self.real: Mask = self._branch >= 0
-        self.ends = np.array([row.length - 1 for row in rows])
+        self.ends = np.array([extent[0] - 1 for extent in extents])
         self.scored: Mask = self.real & (np.arange(shape[1]) >= self.ends[:, None])
         self._ids: dict[str, np.ndarray] = {}
 
@@ -101,7 +113,7 @@ class Chunk:
 
     def key(self, column: str) -> tuple[object, ...]:
         """What the activations on one column of prompts depend on."""
-        return self.real.shape, self._branch.tobytes(), self.ids("clean").tobytes(), self.ids(column).tobytes()
+        return self.real.shape, self._branch.tobytes(), self.ids(self.on).tobytes(), self.ids(column).tobytes()
 
     @cached_property
     def sees(self) -> Mask:
@@ -126,7 +138,7 @@ class Chunk:
         listed = [
             (index, np.flatnonzero(np.isin(self._branch[index], (0, branch))))
             for index, row in enumerate(self.rows)
-            for branch in range(1, max(2, len(row.extent)))
+            for branch in range(1, 1 + max(1, len(row.branches)))
         ]
         columns = np.full((len(listed), max(len(own) for _, own in listed)), -1)
         for padded, (_, own) in zip(columns, listed, strict=True):

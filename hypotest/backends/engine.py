@@ -115,12 +115,12 @@ class Engine:
 
     @torch.no_grad()
     def forward(self, chunk: Chunk, column: str) -> Activations:
-        """For packed, a corrupt run is the clean one with some inputs replaced."""
+        """For packed, a run on another column than the chunk's own is that one's with some inputs replaced."""
         ids = self._checked_ids(chunk, column)
         if not self._packed:
             return self.record(chunk, Program(Activations({}, ids)))
-        base = self.blank(chunk) if column == "clean" else self.activations(chunk, "clean")
-        where, embedded = chunk.real if column == "clean" else ids != base.ids, self.embedded(chunk, column)
+        base = self.blank(chunk) if column == chunk.on else self.activations(chunk, chunk.on)
+        where, embedded = chunk.real if column == chunk.on else ids != base.ids, self.embedded(chunk, column)
         run = self.record(chunk, Program(base, [Op(INPUT, where, lambda _, at: embedded[at], where)]))
         return Activations(run.tensors, ids)
 
@@ -140,7 +140,7 @@ class Engine:
         """A base run of zeros."""
         zeros = {point.kind: point for point in self._main.stored}
         shared = {kind: self.zeros(chunk, point) for kind, point in zeros.items()}
-        return Activations({point: shared[point.kind] for point in self._main.stored}, chunk.ids("clean"))
+        return Activations({point: shared[point.kind] for point in self._main.stored}, chunk.ids(chunk.on))
 
     @torch.no_grad()
     def record(self, chunk: Chunk, program: Program, points: Iterable[Point] = ()) -> Activations:

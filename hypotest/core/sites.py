@@ -4,7 +4,7 @@ A site is a hook point, a part of its values, and a position. To add a kind of s
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
@@ -149,29 +149,49 @@ def crosses_positions(senders: Iterable[Site], receivers: Iterable[Site]) -> boo
     """Whether a path goes from the residual stream at some positions to the stream at others."""
     ends = list(senders), list(receivers)
     streams = all(site.kind in ("input", "resid", "mid") and site.at for end in ends for site in end)
-    return streams and {site.at for site in ends[0]}.isdisjoint(site.at for site in ends[1])
+    sent, received = ({item for site in end for item in (site.at or "").split(",")} for end in ends)
+    return streams and sent.isdisjoint(received)
 
 
 SitesLike = str | Site | Iterable[str | Site]
 
 
-def split_position(position: str) -> tuple[str, int]:
-    """`S1+1` as ("S1", 1). A bare token index has the name ""."""
-    if position.isdecimal():
-        return "", int(position)
-    match = re.fullmatch(r"([^\W\d]\w*)(?:\s*([+-])\s*(\d+))?", position)
+def split_position(term: str) -> tuple[str, int]:
+    """`S1+1` as ("S1", 1), and `-2` as ("END", -1). An index from 0 has the name ""."""
+    if term.isdecimal():
+        return "", int(term)
+    if re.fullmatch(r"-[1-9]\d*", term):
+        return "END", int(term) + 1
+    match = re.fullmatch(r"([^\W\d]\w*)(\.first|\.last)?(?:\s*([+-])\s*(\d+))?", term)
     if match is None:
-        raise InputError(f"{position!r} is not a position. Write a name (S2), an offset (S1+1), END, DIFF or an index.")
+        raise InputError(
+            f"{term!r} is not a position. Write a name (S2), END, DIFF, an index (3 or -2), an offset (S1+1), one end "
+            "of a span (SUBJ.first or SUBJ.last), a range (S1:S2 or END:) or a list (S1,S2)."
+        )
     name = match[1].upper() if match[1].upper() in BUILT_IN_POSITIONS else match[1]
-    return name, int(match[2] + match[3]) if match[2] else 0
+    return name + (match[2] or ""), int(match[3] + match[4]) if match[3] else 0
 
 
-def parse_position(position: str | int) -> str:
-    """The one spelling of a position."""
-    name, offset = split_position(str(position).strip().removeprefix("@"))
+def parse_position(position: str | int | Sequence[str | int]) -> str:
+    """The one spelling of a position: terms and ranges, with commas between them."""
+    text = ",".join(map(str, position)) if isinstance(position, list | tuple) else str(position)
+    items = set()
+    for item in text.split(","):
+        start, colon, end = (piece.strip() for piece in item.partition(":"))
+        items.add(_term(start or item) + colon + (end and _term(end)))
+    return ",".join(sorted(items))
+
+
+def _term(text: str) -> str:
+    name, offset = split_position(text.removeprefix("@"))
     if not name:
         return str(offset)
     return f"{name}{offset:+}" if offset else name
+
+
+def position_names(position: str) -> list[str]:
+    """The names that a parsed position uses: S1 and SUBJ in `S1+1:SUBJ.last`."""
+    return re.findall(r"(?:^|[,:])([^\W\d]\w*)", position)
 
 
 def _spellings(kind: Kind) -> list[re.Pattern[str]]:

@@ -3,6 +3,7 @@
 import random
 import string
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from hypotest.core.errors import InputError, choose, unknown
@@ -14,7 +15,7 @@ Slots = Mapping[str, str | Sequence[str] | Sequence[Mapping[str, str]]]
 
 
 def fill(template: str, values: Mapping[str, Any]) -> tuple[str, dict[str, Character]]:
-    """The filled template, and the last character of each slot's first use, as `@slot` columns."""
+    """The filled template, and the place of each slot's first use, as `@slot` columns."""
     text, positions = "", dict[str, Character]()
     try:
         pieces = list(string.Formatter().parse(template))
@@ -27,8 +28,8 @@ def fill(template: str, values: Mapping[str, Any]) -> tuple[str, dict[str, Chara
         if slot is not None:
             if slot not in values:
                 raise unknown(f"slot in {template!r}:", slot, values)
-            text += str(values[slot])
-            positions.setdefault(f"@{slot}", Character(len(text) - 1))
+            text += (value := str(values[slot]))
+            positions.setdefault(f"@{slot}", Character(len(text) - 1, len(text) - len(value.lstrip())))
     return text, positions
 
 
@@ -56,7 +57,9 @@ def template_drawer(
             changed = _drawn(change, values, rng)
             for slot in changed:
                 choose(f"slot in {column}:", slot, values)
-            row[column] = fill(template, {**values, **changed})[0]
+            row[column], places = fill(template, {**values, **changed})
+            for name, place in places.items():
+                row[name] = replace(row[name], elsewhere={**row[name].elsewhere, row[column]: place})
         for column, given in answers.items():
             texts = [
                 fill(text, values)[0]

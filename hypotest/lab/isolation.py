@@ -98,7 +98,7 @@ class _Edges:
 
     def __init__(self, batch: PromptBatch, edit: Isolate) -> None:
         self.batch, self.moving = batch, moving(batch, edit.source)
-        is_run = edit.source in batch.prompts.columns
+        is_run = edit.source in batch.prompts.columns and batch.lines_up(edit.source)
         self.base = (
             batch.activations(edit.source) if is_run else _ablated(batch, edit.source, mlps=True, embedding=True)
         )

@@ -91,7 +91,7 @@ class Lab(View):
 
     def _batches(self, on: str = "clean") -> Iterator[PromptBatch]:
         """The rows, in chunks that fit the memory budget."""
-        lengths = [sum(self.prompts.encoded[row].extent) for row in self.rows]
+        lengths = [self.prompts.encoded[row].most_tokens for row in self.rows]
         start, budget = 0, self.engine.chunk_tokens
         while start < len(self):
             longest = np.maximum.accumulate(lengths[start : start + CHUNK_ROWS])
@@ -214,12 +214,14 @@ class Lab(View):
         """Whether, in every prompt, all paths from where clean and corrupt differ to the answer cross these sites.
 
         Patching such sites restores everything by construction, whatever the model does. Where the wiring is not
-        known, as at a module, it is whether the patched run predicts just as the corrupt one does.
+        known, as at a module, it is whether the patched run predicts just as it does on the corrupt prompt's tokens.
         """
         listed = self.architecture.expand(parse_sites(sites))
         if reach.follows(self, listed):
-            return not reach.reaches_answer(self, listed)
+            return not all(reach.reaches_answer(self, listed, on) for on in ("clean", "corrupt"))
         patched, corrupt = self.run(Patch(listed), metric="negative_kl"), self.run(on="corrupt", metric="negative_kl")
+        if not self.prompts.lines_up(tuple(self.rows.tolist()), "corrupt"):
+            corrupt = self.run(Patch([reach.token_embedding(self, listed), *listed]), metric="negative_kl")
         return bool(np.abs(patched - corrupt).mean() <= max(1e-3, 10 * self._epsilon) * np.abs(corrupt).mean())
 
 

@@ -100,5 +100,6 @@ class Prediction:
 @torch.no_grad()
 def unedited_logits(batch: PromptBatch) -> Tensor:
     """[prompts, vocabulary] at END, on the clean prompts."""
+    batch = batch.beside("clean")
     (output,) = batch.engine.outputs(batch.chunk, [Program(batch.activations("clean"))])
     return Prediction(batch, output.values[:, :, :1], output.are_logits, torch.tensor([0])).logits[0]

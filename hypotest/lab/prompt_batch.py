@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from hypotest.backends.program import Activations, Mask, point_of
-from hypotest.core.errors import InputError, choose
+from hypotest.backends.program import Activations, Mask, Point, point_of
+from hypotest.core.errors import InputError
 from hypotest.core.sites import KINDS, Site
 from hypotest.lab.view import View
 
@@ -20,11 +20,10 @@ class PromptBatch:
     """The rows `part` of a call on `all_rows`, run on the column of prompts `on`."""
 
     def __init__(self, lab: View, all_rows: np.ndarray, part: slice, on: str) -> None:
-        choose("prompts", on, lab.prompts.columns)
         self.lab, self.prompts, self.engine, self.architecture = lab, lab.prompts, lab.engine, lab.architecture
-        self.part, self.total, self.on = part, len(all_rows), on
+        self.part, self.total, self.on, self._all_rows = part, len(all_rows), on, all_rows
         self.rows: tuple[int, ...] = tuple(all_rows[part].tolist())
-        self.chunk = self.prompts.chunk(self.rows)
+        self.chunk = self.prompts.chunk(self.rows, on)
         self._memory: dict[Hashable, Any] = {}
 
     def remember(self, key: Hashable, make: Callable[[], T]) -> T:
@@ -33,10 +32,41 @@ class PromptBatch:
         return self._memory[key]
 
     def where(self, position: str | None) -> Mask:
-        return self.prompts.where(self.rows, position)
+        return self.prompts.where(self.rows, position, self.on)
+
+    def lines_up(self, column: str) -> bool:
+        """Whether that column's prompts lie in this chunk, with each token at its counterpart's index."""
+        return column == self.on or all(self.prompts.lines_up(self.rows, side) for side in (self.on, column))
+
+    def beside(self, column: str) -> "PromptBatch":
+        """The same rows, in a chunk that holds that column's prompts."""
+        if self.lines_up(column):
+            return self
+        return self.remember(("beside", column), lambda: PromptBatch(self.lab, self._all_rows, self.part, column))
+
+    def counterparts(self, column: str) -> np.ndarray:
+        """[rows, tokens]: where each token's counterpart lies in `beside(column)`."""
+        return self.prompts.counterparts(self.rows, self.on, column)
+
+    def gathered(self, dense: Tensor, column: str, point: Point) -> Tensor:
+        """A point's values [rows, tokens, ...] in `beside(column)`, with each moved to the tokens that it stands for.
+
+        In a pattern, the weight on each key goes to that key's counterpart, or to the query if that comes first. So
+        the weights keep their sum.
+        """
+        if self.lines_up(column):
+            return dense
+        tensor = self.engine.tensor
+        values = dense[tensor(np.arange(len(self.rows)))[:, None], tensor(self.counterparts(column))]
+        if point.kind != "patterns":
+            return values
+        tokens = self.chunk.real.shape[1]
+        keys = np.minimum(self.beside(column).counterparts(self.on)[:, None], np.arange(tokens)[:, None])
+        return self.engine.zeros(self.chunk, point).scatter_add_(3, tensor(keys)[:, :, None].expand_as(values), values)
 
     def activations(self, column: str) -> Activations:
-        return self.remember(("run", column), lambda: self.engine.activations(self.chunk, column))
+        """The unedited run on a column of prompts, laid out as `beside(column)` is."""
+        return self.remember(("run", column), lambda: self.engine.activations(self.beside(column).chunk, column))
 
     def at_position(self, dense: Tensor, position: str | None) -> Tensor:
         """From [rows, tokens, ...]: [rows, ...] if the position is one token, else the same with zeros elsewhere."""

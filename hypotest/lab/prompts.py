@@ -1,7 +1,7 @@
 """A task in tokens: prompts, answers, and the tokens that each position means."""
 
 import copy
-from difflib import SequenceMatcher
+from collections.abc import Iterable
 from functools import cache, lru_cache
 from typing import Any
 
@@ -9,10 +9,12 @@ import numpy as np
 
 from hypotest.backends.chunk import Chunk, Encoded, Ids
 from hypotest.backends.program import Mask
-from hypotest.core.errors import InputError, choose
-from hypotest.core.sites import BUILT_IN_POSITIONS, split_position
+from hypotest.core.errors import InputError, choose, located
+from hypotest.core.sites import BUILT_IN_POSITIONS, position_names, split_position
 from hypotest.data.task import Task
+from hypotest.lab.alignment import aligned
 from hypotest.lab.encoding import Encoder
+from hypotest.lab.positions import Locator
 
 
 class Prompts(Encoder):
@@ -25,11 +27,17 @@ class Prompts(Encoder):
         self._start_caches()
         for index, row in enumerate(self.encoded):
             for column, ids in row.prompts.items():
-                if len(ids) != row.length:
-                    raise InputError(f"{task.place(index)}: {self._misaligned(row.prompts['clean'], ids, column)}")
+                if (length := len(ids) + max(map(len, row.branches), default=0)) > context:
+                    raise InputError(
+                        f"{task.place(index)}: {column} takes {length} tokens, and the model's context holds {context}."
+                    )
+                if len(ids) == row.bos:
+                    raise InputError(f"{task.place(index)}: {column} has no tokens.")
 
     def _start_caches(self) -> None:
-        self.chunk = lru_cache(maxsize=64)(self._chunk)
+        self._chunk = lru_cache(maxsize=64)(self._new_chunk)
+        self.lines_up = lru_cache(maxsize=256)(self._lines_up)
+        self.counterparts = lru_cache(maxsize=64)(self._counterparts)
         self.where = lru_cache(maxsize=1024)(self._where)
         self.single = cache(self._single)
 
@@ -43,52 +51,57 @@ class Prompts(Encoder):
         prompts._start_caches()
         return prompts
 
-    def _misaligned(self, clean: Ids, other: Ids, column: str) -> str:
-        lines = [f"  {name:<{len(column)}} " for name in ("clean", column)]
-        for _, a, b, c, d in SequenceMatcher(None, clean, other, autojunk=False).get_opcodes():
-            cells = ["".join(f"|{repr(t)[1:-1]}" for t in self.decode(ids)) for ids in (clean[a:b], other[c:d])]
-            lines = [line + cell.ljust(max(map(len, cells))) for line, cell in zip(lines, cells, strict=True)]
-        return (
-            f"clean has {len(clean)} tokens and {column} has {len(other)}. Patching needs the same number; choose "
-            f"words with as many tokens as those they replace.\n{lines[0]}|\n{lines[1]}|"
-        )
+    def indices(self, row: int, position: str, on: str = "clean") -> list[int]:
+        """The tokens that a position means in one prompt, counting the BOS."""
+        self._check_names(position)
+        with located(self.task.place(row)):
+            return Locator(self.encoded[row], self.decode).tokens(position, on)
 
-    def indices(self, row: int, position: str) -> list[int]:
-        """The tokens that a position means in one row, counting the BOS."""
-        encoded, (name, offset) = self.encoded[row], split_position(position)
-        if name == "DIFF":
-            pairs = zip(encoded.prompts["clean"], encoded.prompts["corrupt"], strict=True)
-            anchors = [index for index, (clean, corrupt) in enumerate(pairs) if clean != corrupt]
-        elif name == "BOS" and not encoded.bos:
-            raise InputError(f"{self.task.place(row)}: there is no position BOS, as the task has bos=False.")
-        else:
-            known = {"": int(encoded.bos), "BOS": 0, "END": encoded.length - 1, **dict(encoded.named)}
-            if name not in known:
-                lacking = [index for index, other in enumerate(self.task) if f"@{name}" not in other]
-                if len(lacking) < len(self.task):
-                    raise InputError(
-                        f"{self.task.place(lacking[0])} has no @{name}, and a position must be in every row."
-                    )
-                choose("position", name, self.names)
-            anchors = [known[name]]
-        if not all(0 <= anchor + offset < encoded.length for anchor in anchors):
-            tokens = self.decode(encoded.prompts["clean"])
-            raise InputError(f"{self.task.place(row)}: the position {position} is outside the prompt {tokens}.")
-        return [anchor + offset for anchor in anchors]
+    def _check_names(self, position: str) -> None:
+        for name in (name for name in position_names(position) if name not in self.names):
+            lacking = [index for index, row in enumerate(self.task) if f"@{name}" not in row]
+            if 0 < len(lacking) < len(self.task):
+                raise InputError(f"{self.task.place(lacking[0])} has no @{name}, and a position must be in every row.")
+            choose("position", name, self.names)
 
     def _single(self, position: str | None) -> bool:
-        """Whether the position is one token in every row."""
-        if position is None or split_position(position)[0] != "DIFF":
-            return position is not None
-        return all(len(self.indices(row, position)) == 1 for row in range(len(self.encoded)))
+        """Whether the position is one token in every prompt of every row. A list or a range never is."""
+        if position is None or "," in position or ":" in position:
+            return False
+        if (name := split_position(position)[0]).partition(".")[0] == "DIFF":
+            rows = range(len(self.encoded))
+            return all(len(self.indices(row, name, on)) == 1 for row in rows for on in self.columns)
+        return all(len(named[name]) == 1 for row in self.encoded for named in row.named.values() if name in named)
 
-    def _chunk(self, rows: tuple[int, ...]) -> Chunk:
-        return Chunk([self.encoded[row] for row in rows])
+    def unequal(self, rows: Iterable[int]) -> list[int]:
+        """The rows whose clean and corrupt prompts differ in length."""
+        return [row for row in rows if len(self.encoded[row].prompts["corrupt"]) != self.encoded[row].length]
 
-    def _where(self, rows: tuple[int, ...], position: str | None) -> Mask:
+    def _lines_up(self, rows: tuple[int, ...], on: str) -> bool:
+        """Whether these prompts match the clean ones index by index."""
+        choose("prompts", on, self.columns)
+        return all(self.encoded[row].lines_up("clean", on) for row in rows)
+
+    def chunk(self, rows: tuple[int, ...], on: str = "clean") -> Chunk:
+        """Prompts that line up with the clean ones share their chunk."""
+        return self._chunk(rows, "clean" if self.lines_up(rows, on) else on)
+
+    def _new_chunk(self, rows: tuple[int, ...], on: str) -> Chunk:
+        return Chunk([self.encoded[row] for row in rows], on)
+
+    def _counterparts(self, rows: tuple[int, ...], on: str, source: str) -> np.ndarray:
+        """[rows, tokens] of one chunk: each token's counterpart in the other. The answers' tokens match in order."""
+        found = np.zeros(self.chunk(rows, on).real.shape, np.int64)
+        for own, row in zip(found, (self.encoded[row] for row in rows), strict=True):
+            listed = [*aligned(row, on, source), *range(len(row.prompts[source]), sum(row.extent(source)))]
+            own[: len(listed)] = listed
+        return found
+
+    def _where(self, rows: tuple[int, ...], position: str | None, on: str) -> Mask:
+        chunk = self.chunk(rows, on)
         if position is None:
-            return self.chunk(rows).real
-        mask = np.zeros_like(self.chunk(rows).real)
+            return chunk.real
+        mask = np.zeros_like(chunk.real)
         for index, row in enumerate(rows):
-            mask[index, self.indices(row, position)] = True
+            mask[index, self.indices(row, position, chunk.on)] = True
         return mask

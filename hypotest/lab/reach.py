@@ -17,15 +17,23 @@ def follows(lab: View, sites: Sequence[Site]) -> bool:
     return lab.architecture.heads > 0 and all(point_of(site).kind in FOLLOWED for site in sites)
 
 
-def reaches_answer(lab: View, patched: Sequence[Site]) -> bool:
-    """Whether it reaches END in some prompt without crossing the patched sites."""
-    architecture, chunk, reached = lab.architecture, lab.prompts.chunk(tuple(lab.rows.tolist())), lab.mask("DIFF")
+def token_embedding(lab: View, beside: Sequence[Site]) -> Site:
+    """Where the tokens enter the model: before their positions are added, if the other sites need trace anyway."""
+    if lab.architecture.heads and not any(site.path for site in beside):
+        return Site("input")
+    embedding = (model := lab.model.loaded).get_input_embeddings()
+    return Site("module", path=next(path for path, module in model.named_modules() if module is embedding))
+
+
+def reaches_answer(lab: View, patched: Sequence[Site], on: str) -> bool:
+    """Whether it reaches END in one of the prompts `on` without crossing the patched sites."""
+    architecture, chunk = lab.architecture, lab.prompts.chunk(tuple(lab.rows.tolist()), on)
+    reached = lab.mask("DIFF", on)
     free: dict[Point, Mask] = defaultdict(lambda: np.ones((*reached.shape, architecture.heads), bool))
     for site in patched:
         if point_of(site).kind != "neurons":
-            free[point_of(site)][..., site.part] &= ~(
-                lab.mask(site.at)[..., None] if site.unit is None else lab.mask(site.at)
-            )
+            where = lab.mask(site.at, on)
+            free[point_of(site)][..., site.part] &= ~(where[..., None] if site.unit is None else where)
 
     def passing(kind: str, index: int, changed: Mask) -> Mask:
         """[rows, tokens, heads or 1]."""

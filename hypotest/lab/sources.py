@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,11 +21,18 @@ NOISE_ROWS = 32
 
 
 def source_values(batch: PromptBatch, name: str, point: Point) -> Tensor:
-    """A point's values [rows, tokens, ...] under "clean", "corrupt", "corrupt:NAME", "mean" or "zero"."""
+    """A point's values [rows, tokens, ...] under "clean", "corrupt", "corrupt:NAME", "mean" or "zero".
+
+    Each token has its counterpart's.
+    """
     choose("source", name, [*batch.prompts.columns, "mean", "zero"])
     engine, chunk = batch.engine, batch.chunk
     if name == "zero":
         return batch.remember((name, engine.shape(chunk, point)), lambda: engine.zeros(chunk, point))
+    column = "corrupt" if name == "mean" else name
+    if not batch.lines_up(column):
+        theirs = partial(source_values, batch.beside(column), name, point)
+        return batch.remember(("gathered", name, point), lambda: batch.gathered(theirs(), column, point))
     points = _recorded_with(batch, point)
     if name == "mean":
         return batch.remember((name, points), lambda: _means(batch, points))[point]
@@ -52,14 +59,26 @@ def moving(batch: PromptBatch, source: str) -> Mask:
     chunk = batch.chunk
     if source not in batch.prompts.columns:
         return chunk.real
-    return batch.remember(("moving", source), lambda: onwards(chunk.ids(source) != chunk.ids(batch.on)) & chunk.real)
+
+    def compare() -> Mask:
+        if batch.lines_up(source):
+            return chunk.ids(source) != chunk.ids(batch.on)
+        found = batch.counterparts(source)
+        theirs = np.take_along_axis(batch.beside(source).chunk.ids(source), found, axis=1)
+        return (theirs != chunk.ids(batch.on)) | (found != np.arange(found.shape[1]))
+
+    return batch.remember(("moving", source), lambda: onwards(compare()) & chunk.real)
 
 
 def source_key(batch: PromptBatch, name: str) -> tuple[object, ...]:
     """What a named source's values depend on."""
     if name == "mean":
         return batch.prompts, batch.lab.reserve.rows.tobytes(), batch.rows
-    return (name,) if name == "zero" else batch.chunk.key(name)
+    if name == "zero":
+        return (name,)
+    choose("source", name, [*batch.prompts.columns, "mean", "zero"])
+    key = batch.beside(name).chunk.key(name)
+    return key if batch.lines_up(name) else (*key, batch.counterparts(name).tobytes())
 
 
 def replacements(
@@ -187,26 +206,28 @@ def _donated(batch: PromptBatch, source: Rows, point: Point, position: str | Non
     def donor_batch() -> PromptBatch:
         if len(source.donors) != batch.total:
             raise InputError(f"Rows needs one donor for each of the {batch.total} prompts, not {len(source.donors)}.")
-        return PromptBatch(batch.lab, batch.lab.select(source.donors).rows, batch.part, source.on)
+        return PromptBatch(batch.lab, batch.lab.select(source.donors).rows, batch.part, batch.on)
 
     donors = batch.remember(source, donor_batch)
-    dense = source_values(donors, source.on, point)
+    own = donors.beside(source.on)
     if batch.prompts.single(position) and point.kind != "patterns":
-        return donors.at_position(dense, position)[:, None].expand(*batch.chunk.real.shape, *dense.shape[2:])
+        values = own.at_position(source_values(own, source.on, point), position)
+        return values[:, None].expand(*batch.chunk.real.shape, *values.shape[1:])
     for index, (row, donor) in enumerate(zip(batch.rows, donors.rows, strict=True)):
         ours, theirs = (np.flatnonzero(side.where(position)[index]) for side in (batch, donors))
-        if batch.chunk.rows[index].extent != donors.chunk.rows[index].extent or not np.array_equal(ours, theirs):
+        extents = {side.chunk.rows[index].extent(batch.on) for side in (batch, donors)}
+        if len(extents) > 1 or not np.array_equal(ours, theirs):
             place = batch.prompts.task.place
             raise InputError(
                 f"{place(row)} and its donor, {place(donor)}, do not line up token by token. Choose donors of the same "
                 "shape or, for any site but a pattern, give it a named position."
             )
-    return dense
+    return source_values(donors, source.on, point)
 
 
 def _means(batch: PromptBatch, points: tuple[Point, ...]) -> Activations:
     def gather() -> Activations:
-        shapes = [_shape_mean(batch, row.shape, points) for row in batch.chunk.rows]
+        shapes = [_shape_mean(batch, row.shape("corrupt"), points) for row in batch.chunk.rows]
         tensors = {}
         for point in shapes[0].tensors:
             dense = tensors[point] = batch.engine.zeros(batch.chunk, point)
@@ -222,17 +243,16 @@ def _shape_mean(batch: PromptBatch, shape: tuple[object, ...], points: tuple[Poi
     engine, encoded, reserve = batch.engine, batch.prompts.encoded, batch.lab.reserve.rows
 
     def average() -> Activations:
-        alike = [encoded[row] for row in reserve if encoded[row].shape == shape]
+        alike = [encoded[row] for row in reserve if encoded[row].shape("corrupt") == shape]
         if not alike:
             raise InputError("no row set aside for means has this prompt's shape. The check must say uses='means'.")
-        rows = [replace(row, prompts={"clean": row.prompts["corrupt"]}) for row in alike]
-        step = max(1, engine.chunk_tokens // sum(rows[0].extent))
+        step = max(1, engine.chunk_tokens // sum(alike[0].extent("corrupt")))
         totals: dict[Point, Tensor] = defaultdict(lambda: torch.zeros((), device=engine.device))
-        for start in range(0, len(rows), step):
-            run = engine.forward(chunk := Chunk(rows[start : start + step]), "clean")
+        for start in range(0, len(alike), step):
+            run = engine.forward(chunk := Chunk(alike[start : start + step], "corrupt"), "corrupt")
             for point, tensor in (engine.record(chunk, Program(run), points) if points else run).tensors.items():
                 if _recorded_with(batch, point) == points:
-                    totals[point] = totals[point] + tensor.sum(dim=0) / len(rows)
+                    totals[point] = totals[point] + tensor.sum(dim=0) / len(alike)
         return Activations(dict(totals), run.ids[0])
 
     return engine.cached(("mean", batch.prompts, reserve.tobytes(), shape, points), average)

@@ -8,7 +8,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from hypotest.backends.engine import Engine, engine_of
-from hypotest.core.errors import InputError, unknown
+from hypotest.core.errors import InputError, choose, unknown
 from hypotest.core.sites import Site, SitesLike, parse_position, parse_sites
 from hypotest.data.task import Task
 from hypotest.lab.prompts import Prompts
@@ -16,7 +16,7 @@ from hypotest.models.source import ModelSource
 
 T = TypeVar("T")
 RowsLike = Iterable[int] | None
-Position = str | int | None
+Position = str | int | Sequence[str | int]
 
 
 class View:
@@ -79,9 +79,10 @@ class View:
         """One prompt's tokens, with the BOS."""
         return self.prompts.decode(self.prompts.encoded[row].prompts[on])
 
-    def shapes(self) -> list[tuple[object, ...]]:
+    def shapes(self, on: str = "clean") -> list[tuple[object, ...]]:
         """For each prompt, a value that is equal where prompts line up: in length, answers' length and positions."""
-        return [self.prompts.encoded[row].shape for row in self.rows]
+        choose("prompts", on, self.prompts.columns)
+        return [self.prompts.encoded[row].shape(on) for row in self.rows]
 
     def layouts(self, sites: SitesLike) -> list[tuple[object, ...]]:
         """For each prompt, a value that is equal where prompts can exchange their values at these sites.
@@ -106,15 +107,14 @@ class View:
             first.setdefault((found.prompts["clean"], found.prompts["corrupt"], found.answers, found.foils), row)
         return self.select(first.values())
 
-    def mask(self, position: Position = None) -> np.ndarray:
+    def mask(self, position: Position | None = None, on: str = "clean") -> np.ndarray:
         """[prompts, tokens]: true at the position's tokens, laid out as `read` gives them. None is every token."""
-        return self.prompts.where(
-            tuple(self.rows.tolist()), None if position is None else parse_position(position)
-        ).copy()
+        parsed = None if position is None else parse_position(position)
+        return self.prompts.where(tuple(self.rows.tolist()), parsed, on).copy()
 
-    def positions(self, position: str | int) -> np.ndarray:
+    def positions(self, position: Position, on: str = "clean") -> np.ndarray:
         """[prompts]: the index of the position's token in each, counting the BOS."""
-        if ((mask := self.mask(position)).sum(axis=1) != 1).any():
+        if ((mask := self.mask(position, on)).sum(axis=1) != 1).any():
             raise InputError(f"{position} is not one token in every prompt. lab.mask({position!r}) marks all of them.")
         return mask.argmax(axis=1)
 

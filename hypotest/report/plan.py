@@ -1,6 +1,8 @@
 """A plan in the terminal."""
 
 import math
+from collections.abc import Sequence
+from itertools import chain
 
 from rich.console import RenderableType
 from rich.table import Table
@@ -8,6 +10,8 @@ from rich.text import Text
 
 from hypotest.core.terminal import Section, table, text
 from hypotest.core.wording import independent
+from hypotest.lab.alignment import aligned, differing
+from hypotest.lab.prompts import Prompts
 from hypotest.runner.plan.plan import Plan
 from hypotest.runner.scope import scope_of
 from hypotest.stats.ratio import BEYOND_WORST, LEAST_IMAGINED
@@ -20,8 +24,9 @@ def plan_view(plan: Plan) -> RenderableType:
     split = plan.split
     tested = f"up to {plan.prompts} to test{independent(plan.design(plan.prompts).units, plan.prompts)}"
     rows = f"Rows: {split.distinct} distinct, {split.exploration} for exploration, {tested}."
-    body: list[RenderableType] = [text(plan.hypothesis.statement, "italic"), _model(plan), _tokens(plan), text(rows)]
-    body += _size(plan)
+    body: list[RenderableType] = [text(plan.hypothesis.statement, "italic"), _model(plan), _tokens(plan)]
+    body += [_alignment(plan, row) for row in plan.lab.prompts.unequal(plan.lab.rows.tolist())[:1]]
+    body += [text(rows), *_size(plan)]
     body += [_checks(plan), text(f"Scope: {scope_of(plan)}", "dim"), *(text(e, "red") for e in plan.crashes.values())]
     return Section(text(plan.name, "bold"), body)
 
@@ -32,27 +37,52 @@ def _model(plan: Plan) -> Text:
     return text(f"Model: {name} in {model.dtype}, on the {model.backend} back end ({model.backend_reason}).")
 
 
+def _joined(prompts: Prompts, ids: Sequence[int]) -> str:
+    return "|".join(repr(token)[1:-1] for token in prompts.decode(ids))
+
+
+def _token(prompts: Prompts, row: int, on: str, index: int) -> str:
+    """With its index, as a position column counts it."""
+    encoded = prompts.encoded[row]
+    ids = [*encoded.prompts[on], *chain(*encoded.branches)]
+    return f"{index - encoded.bos} '{_joined(prompts, [ids[index]])}'"
+
+
+def _positions(plan: Plan, row: int, on: str) -> Text:
+    prompts = plan.lab.prompts
+    used = [site.at for node in plan.hypothesis.circuit.nodes for site in node.sites if site.at]
+    described = (
+        f"{name} = {', '.join(_token(prompts, row, on, index) for index in prompts.indices(row, name, on))}"
+        for name in dict.fromkeys([*plan.lab.task.positions, "DIFF", "END", *used])
+    )
+    return text("; ".join(described))
+
+
 def _tokens(plan: Plan) -> Table:
     prompts, rows = plan.lab.prompts, table("", plan.lab.task.place(0))
     encoded = prompts.encoded[0]
-
-    def tokens(ids: tuple[int, ...]) -> str:
-        return "|".join(repr(token)[1:-1] for token in prompts.decode(ids))
-
-    def position(name: str) -> str:
-        indices = prompts.indices(0, name)
-        found = (f"{index - encoded.bos} '{tokens(encoded.prompts['clean'][index:][:1])}'" for index in indices)
-        return f"{name} = {', '.join(found)}"
-
     for column in ("clean", "corrupt"):
-        rows.add_row(column, text(tokens(encoded.prompts[column])))
+        rows.add_row(column, text(_joined(prompts, encoded.prompts[column])))
     for column, answers in (("answer", encoded.answers), ("foil", encoded.foils)):
         more = f" and {len(answers) - LISTED_ANSWERS} more" * (len(answers) > LISTED_ANSWERS)
-        rows.add_row(column, text(", ".join(f"'{tokens(ids)}'" for ids in answers[:LISTED_ANSWERS]) + more))
-    used = [site.at for node in plan.hypothesis.circuit.nodes for site in node.sites if site.at]
-    rows.add_row(
-        "positions", text("; ".join(map(position, dict.fromkeys([*plan.lab.task.positions, "DIFF", "END", *used]))))
-    )
+        rows.add_row(column, text(", ".join(f"'{_joined(prompts, ids)}'" for ids in answers[:LISTED_ANSWERS]) + more))
+    rows.add_row("positions", _positions(plan, 0, "clean"))
+    return rows
+
+
+def _alignment(plan: Plan, row: int) -> Table:
+    """Each prompt, its positions, and the counterparts of the tokens that differ."""
+    prompts, rows = plan.lab.prompts, table("", f"{plan.lab.task.place(row)}, whose prompts differ in length")
+    encoded = prompts.encoded[row]
+    for on, source in (("clean", "corrupt"), ("corrupt", "clean")):
+        found = aligned(encoded, on, source)
+        pairs = (
+            f"{_token(prompts, row, on, index)} from {_token(prompts, row, source, found[index])}"
+            for index in differing(encoded, on, source)
+        )
+        rows.add_row(on, text(_joined(prompts, encoded.prompts[on])))
+        rows.add_row("  positions", _positions(plan, row, on))
+        rows.add_row("  patched", text(f"{'; '.join(pairs)}; the others from the same token"))
     return rows
 
 

@@ -30,7 +30,18 @@ def scope_of(plan: Plan, gap: GapRecord | None = None, family: int = 1) -> str:
         sentences += [
             f"The claim {check.claim!r} has no control: {c.missing}." for c in check.all_controls if c.missing
         ]
-    return " ".join(filter(None, dict.fromkeys([*sentences, no_check_tests(untested(plan)), *_left_out(plan)])))
+    sentences += [_unequal(plan), no_check_tests(untested(plan)), *_left_out(plan)]
+    return " ".join(filter(None, dict.fromkeys(sentences)))
+
+
+def _unequal(plan: Plan) -> str:
+    rows = plan.split.test[: plan.prompts].tolist()
+    if not (count := len(plan.lab.prompts.unequal(rows))):
+        return ""
+    return (
+        f"Clean and corrupt differ in length in {count} of the {counted(len(rows), 'row')} to test, where each token "
+        "is patched from its counterpart."
+    )
 
 
 def untested(plan: Plan) -> list[str]:

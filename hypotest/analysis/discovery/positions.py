@@ -32,6 +32,8 @@ def candidate_positions(lab: Lab) -> list[str]:
 def _in_every_row(lab: Lab, position: str) -> bool:
     """Of the whole task, as the test needs the position too."""
     try:
-        return all(lab.prompts.indices(row, position) for row in range(len(lab.task)))
+        return all(
+            lab.prompts.indices(row, position, on) for row in range(len(lab.task)) for on in ("clean", "corrupt")
+        )
     except InputError:
         return False

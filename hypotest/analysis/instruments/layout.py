@@ -10,6 +10,7 @@ from hypotest.analysis.instruments.effects import Interval
 from hypotest.analysis.instruments.readout import Readout
 from hypotest.core.errors import InputError
 from hypotest.core.sites import Site, parse_position, parse_site
+from hypotest.lab.alignment import differing
 from hypotest.lab.lab import Lab
 
 Position = str | int
@@ -64,22 +65,28 @@ def positions_of(positions: Position | Iterable[Position]) -> list[str]:
 
 
 def default_positions(lab: Lab) -> list[str]:
-    """Every token if the prompts line up; otherwise the task's named positions, DIFF and END."""
+    """Every token if the rows line up; otherwise the task's named positions, DIFF and END.
+
+    Where clean and corrupt differ in length, DIFF takes the place of the tokens that differ.
+    """
     rows = [lab.prompts.encoded[row] for row in lab.rows]
-    if len({(row.length, row.named, row.bos) for row in rows}) == 1:
-        return token_positions(lab, lab.rows[0])
-    named = sorted(lab.task.positions, key=lambda name: sum(dict(row.named)[name] for row in rows))
-    return [*named, "DIFF", "END"]
+    if len({(row.length, row.shape("clean")[1], row.bos) for row in rows}) > 1:
+        named = sorted(lab.task.positions, key=lambda name: sum(row.places("clean")[name][-1] for row in rows))
+        return [*named, "DIFF", "END"]
+    unequal = (row for row in rows if not row.lines_up("clean", "corrupt"))
+    unmatched = {index for row in unequal for index in differing(row, "clean", "corrupt")}
+    every = enumerate(token_positions(lab, lab.rows[0]))
+    return list(dict.fromkeys("DIFF" if index in unmatched else position for index, position in every))
 
 
-def token_positions(lab: Lab, row: int) -> list[str]:
+def token_positions(lab: Lab, row: int, on: str = "clean") -> list[str]:
     encoded = lab.prompts.encoded[row]
-    return ["BOS"] * encoded.bos + list(map(str, range(encoded.length - encoded.bos)))
+    return ["BOS"] * encoded.bos + list(map(str, range(len(encoded.prompts[on]) - encoded.bos)))
 
 
 def token_labels(prompt: Lab, on: str) -> list[str]:
     """Each token of the lab's first prompt, with its position."""
-    tokens = zip(token_positions(prompt, prompt.rows[0]), prompt.tokens(prompt.rows[0], on), strict=True)
+    tokens = zip(token_positions(prompt, prompt.rows[0], on), prompt.tokens(prompt.rows[0], on), strict=True)
     return [position if position == "BOS" else f"{position} {token!r}" for position, token in tokens]
 
 
@@ -90,7 +97,7 @@ def _label(lab: Lab, position: str) -> str:
     marks = set()
     for row in lab.rows.tolist():
         encoded, (index,) = lab.prompts.encoded[row], lab.prompts.indices(row, position)
-        names = [name for name, named in encoded.named if named == index]
+        names = [name for name in lab.task.positions if encoded.places("clean").get(name) == (index,)]
         marks.add(names[0] if names else repr(lab.prompts.decode([encoded.prompts["clean"][index]])[0]))
     return f"{position} {marks.pop()}" if len(marks) == 1 else position
 

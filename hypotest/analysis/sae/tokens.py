@@ -30,8 +30,8 @@ def tokens_at(lab: Lab, site: Site, on: str = "clean", gradients: bool = False) 
     for part in lab.chunks():
         dense = read(site, on, part.rows)
         for index, row in enumerate(part.rows.tolist()):
-            every = range(1, lab.prompts.encoded[row].length)
-            columns = list(every) if site.at is None else lab.prompts.indices(row, site.at)
+            every = range(1, len(lab.prompts.encoded[row].prompts[on]))
+            columns = list(every) if site.at is None else lab.prompts.indices(row, site.at, on)
             values.append(dense[index, columns] if dense.ndim == 3 else dense[index, None])
             places += [(row, column) for column in columns]
     if not places:

@@ -86,7 +86,7 @@ def _folders(lab: Lab, site: Site, recipes: Sequence[Recipe]) -> list[Path]:
     columns = (
         ["clean", "corrupt"] if any(row.prompts["clean"] != row.prompts["corrupt"] for row in encoded) else ["clean"]
     )
-    tokens = sum(row.length if site.at is None else 1 for row in encoded) * len(columns)
+    tokens = sum(int(lab.mask(site.at, on).sum()) for on in columns)
     if (size := 4 * tokens * lab.architecture.width / 10**9) > MOST_GIGABYTES:
         raise InputError(
             f"the {tokens:,} tokens take {size:.1f} GB, and the limit is {MOST_GIGABYTES}. Use fewer, or train with "

@@ -29,13 +29,14 @@ def _check_model(stated: Mapping[str, Any], architecture: Architecture) -> None:
 
 
 def check_positions(hypothesis: Hypothesis, lab: Lab) -> None:
-    """Every position must exist in every row, and every edge must be able to carry something in some row."""
+    """Every position must exist in every prompt, and every edge must be able to carry something in some row."""
     circuit = hypothesis.circuit
     for node in circuit.nodes:
         with located(f"node {node.name!r}"):
             lab.check(node.sites)
             for position in dict.fromkeys(site.at for site in node.sites):
-                lab.mask(position)
+                for on in ("clean", "corrupt"):
+                    lab.mask(position, on)
 
     @cache
     def meets(sent: str | None, received: str | None, attends: bool) -> bool:
