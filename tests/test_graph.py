@@ -51,7 +51,7 @@ def test_a_printed_site_reads_back():
         assert parse_site(str(site)) == site
 
 
-@pytest.mark.parametrize("given", ["", "h9", "a9.h", "m-1", "a9.h9@", "a9.h9@-1", "a9.h9@S 2", 8.10])
+@pytest.mark.parametrize("given", ["", "h9", "a9.h", "m-1", "a9.h9@", "a9.h9@-0", "a9.h9@S 2", 8.10])
 def test_other_text_is_not_a_site(given):
     with pytest.raises(InputError, match=r"site|position"):
         parse_site(given)

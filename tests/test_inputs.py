@@ -57,13 +57,6 @@ def test_answers_that_share_a_first_token_are_told_apart():
     assert cities.run()[0] == pytest.approx(2.96, abs=0.01)
 
 
-def test_a_longer_name_shows_both_tokenizations_aligned():
-    with pytest.raises(ht.InputError, match="row 2") as caught:
-        lab(ROW, {**ROW, "corrupt": CLEAN.replace(", Tom", ", Xanthippe")})
-    clean, corrupt = str(caught.value).splitlines()[-2:]
-    assert "| X|anth|" in corrupt and clean.index("| handed") == corrupt.index("| handed")
-
-
 def test_denoising_the_input_recovers_all_at_the_change_and_nothing_before_it():
     pair = lab(ROW)
     patched = pair.run_many([ht.Patch(f"input@{token}", "clean") for token in (8, 7)], on="corrupt")

@@ -249,7 +249,7 @@ def test_places_count_titles_empty_rows_and_lines_inside_cells(read):
         ("a.jsonl", lines([{**ROWS[0], "answer": "['a' 'b']"}]), "line 1: .*list that has been through a CSV"),
         ("a.json", json.dumps({"prompts": [{**ROWS[0], "answer": [5]}]}), "prompt 1: .* are token ids"),
         ("a.json", '{"word_idxs": {"starts": 1, "A": 0}, "prompts": []}', "count BOS, and put A on it"),
-        ("a.csv", "clean,corrupt,answer,@S2\na,b,c,n/a\n", "line 2: @S2 must be a token index"),
+        ("a.csv", "clean,corrupt,answer,@S2\na,b,c,1.5\n", "line 2: @S2 must be a token index"),
         ("a.csv", table().encode("cp1252"), "a.csv, line 2: this is not UTF-8 text. Save the file as UTF-8"),
         ("a.csv", table().encode("utf-16"), "not UTF-8"),
         ("a.jsonl", lines() + "\n" + '{"clean": "a",}', "a.jsonl: the JSON that starts on line 4 is not valid"),

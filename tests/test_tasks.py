@@ -30,7 +30,7 @@ def greetings(template="{A} met {B}. {A} greeted", **changes):
         ({"answer": ["x", "e"]}, "'e' is both"),
         ({"answer": []}, "answer must be a text"),
         ({"answer": True}, "answer must be a text"),
-        ({"@S2": -1}, "@S2 must be a token index"),
+        ({"@S2": []}, "@S2 must be a token index"),
         ({"@S2": 1.5}, "@S2 must be a token index"),
         ({"@S2": True}, "@S2 must be a token index"),
         ({"@end": 1}, "the position END always exists"),

@@ -48,7 +48,7 @@ def prompts(count: int, corruption: str, seed: int) -> ht.Task:
 def job_of(row: Row, folder: Path, count: int | None, seed: int) -> Job:
     lab = ht.Lab(MODEL, prompts(count or row.prompts, row.corruption, seed), seed=seed)
     encoded = lab.prompts.encoded
-    positions = {name: index for name, index in encoded[0].named if name in ("IO", "S1", "S2")}
+    positions = {name: tokens[0] for name, tokens in encoded[0].places("clean").items() if name in ("IO", "S1", "S2")}
     named = {f"@{name}": index - 1 for name, index in positions.items()}
     job = {
         "model": MODEL,

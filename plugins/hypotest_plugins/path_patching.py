@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -142,18 +141,13 @@ def weakest_edge(lab: ht.Lab, circuits: Sequence[ht.Circuit], dead: float) -> np
 
 
 def recovered(lab: ht.Lab, circuits: Sequence[ht.Circuit]) -> np.ndarray:
-    runs = for_each(
+    """For a random-change control, every edge is corrupt and the graph's nodes are moved at random."""
+    scores = for_each(
         circuits,
-        intact=lambda graphs: [[ht.Isolate(graph, level="edges")] for graph in graphs],
-        perturbed=partial(_perturbed, lab),
+        intact=lambda graphs: lab.run_many([ht.Isolate(graph, level="edges") for graph in graphs]),
+        perturbed=lambda patch: lab.run(patch, on="corrupt"),
     )
-    return lab.run_many(runs) - lab.run(on="corrupt")
-
-
-def _perturbed(lab: ht.Lab, patch: ht.Patch) -> list[Any]:
-    """Every edge is corrupt, and the graph's nodes are moved at random."""
-    values = dict(zip(patch.sites, lab.read(patch.sites, on="corrupt", edits=patch), strict=True))
-    return [ht.Patch("input", "corrupt"), ht.Patch(patch.sites, values)]
+    return np.array(scores) - lab.run(on="corrupt")
 
 
 @ht.hookimpl

@@ -28,8 +28,8 @@ def attention_between(lab: Lab, key: layout.Position, query: layout.Position = "
     """Each head's attention from the position `query` to the position `key`."""
     lab, query, key, chunks = lab.distinct(), parse_position(query), parse_position(key), []
     for chunk in lab.chunks():
-        wanted = chunk.mask(query)[:, :, None] & chunk.mask(key)[:, None]
-        chunks.append(_weighed(chunk, on, wanted / np.maximum(chunk.mask(query).sum(1), 1)[:, None, None]))
+        wanted = chunk.mask(query, on)[:, :, None] & chunk.mask(key, on)[:, None]
+        chunks.append(_weighed(chunk, on, wanted / np.maximum(chunk.mask(query, on).sum(1), 1)[:, None, None]))
     return _by_head(lab, f"Attention from {query} to {key} ({on} prompts)", chunks, mean_note(len(lab)))
 
 

@@ -41,7 +41,7 @@ def lens_tokens(lab: Lab, row: int | None = None, lens: Folder | None = None, *,
             best = lab.logits(part).softmax(-1).max(-1)
             probabilities += best.values.tolist()
             tokens += map(repr, lab.prompts.decode(best.indices.tolist()))
-    sites = [site.placed(at) for site in streams for at in layout.token_positions(lab, prompt.rows[0])]
+    sites = [site.placed(at) for site in streams for at in layout.token_positions(lab, prompt.rows[0], on)]
     grid = layout.Grid({"site": list(map(str, streams)), "position": labels}, sites)
     title = f"Next tokens by the {'logit' if lens is None else 'tuned'} lens ({on} prompt)"
     columns = {"token": np.reshape(tokens, (len(streams), -1))}
@@ -75,7 +75,7 @@ def _by_layer(lab: Lab, name: str, translators: Translators, on: str) -> Readout
 @torch.no_grad()
 def _decoded(lab: Lab, translators: Translators, on: str) -> np.ndarray:
     """[metric, divergence and likeliest token, layers, rows]. Each layer's stream is patched in as the final one."""
-    sites, ends = _streams(lab), (range(len(lab)), lab.positions("END"))
+    sites, ends = _streams(lab), (range(len(lab)), lab.positions("END", on))
     streams = [translators.apply(layer, stream) for layer, stream in enumerate(lab.read(sites, on))]
     final, layers = lab.logits(streams[-1][ends]).log_softmax(-1), []
     for stream in streams:
