@@ -16,6 +16,7 @@ def check(
     plugins: options.Plugins = None,
     test_prompts: options.TestPrompts = None,
     prompts: options.Prompts = None,
+    columns: options.Columns = None,
     task: options.TaskName = None,
     top: targets.Top = None,
     join: options.Join = " ",
@@ -23,7 +24,7 @@ def check(
     metric: options.MetricName = None,
 ) -> ExitCode:
     """Validate hypotheses, and show their tokens, positions and plans. No weights are loaded."""
-    given = targets.task_of(prompts, task, join, bos, metric)
+    given = targets.task_of(prompts, task, join, bos, metric, columns)
     hypotheses = targets.hypotheses_of(paths, example, keywords, given, top, plugins or [])
     options.import_libraries()
 

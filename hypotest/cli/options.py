@@ -33,7 +33,11 @@ Memory = Annotated[float | None, Option(metavar="GB", help="The budget for activ
 Seed = Annotated[int | None, Option(min=0, metavar="N", help="The seed for the order of rows and for controls.")]
 Plugins = Annotated[list[str] | None, Option("--plugin", "-p", metavar="FILE", help="Load a plugin file or module.")]
 Json = Annotated[bool, Option("--json", help="Print JSON alone on standard output.")]
-Prompts = Annotated[Path | None, Option(metavar="FILE", help="Prompt pairs: CSV, TSV, JSON Lines or JSON.")]
+Prompts = Annotated[Path | None, Option(metavar="FILE", help="CSV, TSV, JSON Lines, JSON, Parquet or xlsx.")]
+Columns = Annotated[
+    list[str] | None,
+    Option("--column", metavar="NAME=YOURS", help="For --prompts: which column is which, as in clean=sentence."),
+]
 TaskName = Annotated[str | None, Option("--task", metavar="NAME", help=f"A built-in task: {', '.join(TASKS)}.")]
 Join = Annotated[str, Option(metavar="TEXT", show_default=False, help='For --prompts: "" if answers continue a word.')]
 Bos = Annotated[bool, Option("--bos/--no-bos", help="For --prompts and --task: start each prompt with a BOS token.")]
@@ -122,16 +126,37 @@ def lab_options(
     return {"revision": revision, "dtype": dtype, "backend": backend or "auto", "device": device, "memory": memory}
 
 
+def columns_of(flags: list[str] | None, prompts: Path | None) -> dict[str, str | None]:
+    """What the --column flags say, as `ht.Task` takes it. `answer=` says that there is no such column."""
+    if flags and prompts is None:
+        raise InputError("--column goes with --prompts FILE.")
+    chosen: dict[str, str | None] = {}
+    for flag in flags or ():
+        column, equals, own = flag.partition("=")
+        if not equals:
+            raise InputError(f"--column takes the task's name and then the file's, as in clean=sentence, not {flag!r}.")
+        if column in chosen:
+            raise InputError(f"--column {column}= is given twice.")
+        chosen[column] = own or None
+    return chosen
+
+
 def task_of(
-    prompts: Path | None, task: str | None, join: str = " ", bos: bool = True, metric: str | None = None
+    prompts: Path | None,
+    task: str | None,
+    join: str = " ",
+    bos: bool = True,
+    metric: str | None = None,
+    columns: list[str] | None = None,
 ) -> Task:
     """The task that --prompts or --task names."""
     from hypotest import tasks
 
     if (prompts is None) == (task is None):
         raise InputError(f"give either --prompts FILE or --task NAME ({', '.join(TASKS)}).")
+    chosen = columns_of(columns, prompts)
     if prompts is not None:
-        return tasks.Task.from_file(prompts, bos, join=join, metric=metric)
+        return tasks.Task.from_file(prompts, bos, columns=chosen, join=join, metric=metric)
     choose("task", name := str(task).replace("_", "-"), TASKS)
     made = getattr(tasks, name.replace("-", "_"))(bos=bos)
     made.metric = metric or made.metric

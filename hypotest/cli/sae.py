@@ -29,6 +29,7 @@ SiteName = Annotated[str, Argument(metavar="SITE", help="resid8, m8 or a8, with 
 def train(
     site: SiteName,
     prompts: options.Prompts = None,
+    columns: options.Columns = None,
     task: options.TaskName = None,
     text: Annotated[Path | None, Option(metavar="FILE", help="Train on a text file, not on a task.")] = None,
     architecture: Annotated[str, Option(metavar="NAME", help="topk, standard, jumprelu or gated.")] = "topk",
@@ -58,6 +59,7 @@ def train(
 
     if [prompts, task, text].count(None) != 2:
         raise InputError("give one of --prompts FILE, --task NAME and --text FILE.")
+    options.columns_of(columns, prompts)
     if out is not None:
         check_new(out)
     try:
@@ -73,8 +75,9 @@ def train(
             "plugins": plugins or ()
         }
         if text is None:
-            rows = options.rows_to_read(options.task_of(prompts, task, join, bos), limit, TRAINING_ROWS, all_rows)
-            lab = Lab(model, rows, metric="log_probability", **settings)
+            given = options.task_of(prompts, task, join, bos, columns=columns)
+            rows = options.rows_to_read(given, limit, TRAINING_ROWS, all_rows)
+            lab = Lab(model, rows, metric="log_probability" if rows.has_answer else "negative_kl", **settings)
         else:
             lab = saes.text_lab(model, text, tokens, bos, **settings)
         recipe: dict[str, Any] = {"architecture": architecture, "features": features, "steps": steps, "seed": seed}
@@ -98,6 +101,7 @@ def features(
     sae: Annotated[str, Option(metavar="NAME", help="A folder that SAELens saved, or the name of a release.")],
     sae_id: Annotated[str | None, Option("--id", metavar="ID", help="Which SAE of the release.")] = None,
     prompts: options.Prompts = None,
+    columns: options.Columns = None,
     task: options.TaskName = None,
     limit: Annotated[int | None, count("Exploration rows to use. Default: 64.")] = None,
     all_rows: options.AllRows = False,
@@ -117,7 +121,7 @@ def features(
     metric: options.MetricName = None,
 ) -> None:
     """List the features whose removal moves the task's metric most. A listing suggests, and is never a verdict."""
-    given = options.task_of(prompts, task, join, bos, metric)
+    given = options.task_of(prompts, task, join, bos, metric, columns)
     rows = options.rows_to_read(given, limit or FEATURE_ROWS, FEATURE_ROWS, all_rows)
 
     from hypotest.analysis import sae as saes
@@ -132,9 +136,11 @@ def features(
     lines = []
     for one in found:
         texts = "\n".join(map(_excerpt, one.examples))
-        lines.append([str(one.feature), f"{one.effect:+.2f}", f"{one.clean:.0%}", f"{one.corrupt:.0%}", texts])
+        corrupt = "" if one.corrupt is None else f"{one.corrupt:.0%}"
+        lines.append([str(one.feature), f"{one.effect:+.2f}", f"{one.clean:.0%}", corrupt, texts])
+    unit = "as a share of the gap" if rows.has_corrupt else "in the metric's units"
     notes = [
-        "The effect is the drop when the feature is zeroed, as a share of the gap." if found else "No feature fires.",
+        f"The effect is the drop when the feature is zeroed, {unit}." if found else "No feature fires.",
         f"On all tokens: explained variance {fidelity.explained_variance:.3f}, L0 {fidelity.l0:.1f}, loss recovered "
         f"{fidelity.loss_recovered:.3f}. The input is {'' if attached.centred else 'not '}centred.",
     ]

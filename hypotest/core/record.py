@@ -8,6 +8,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict
 
 from hypotest.core.outcomes import Outcome, Undecided, Verdict
+from hypotest.core.wording import row_noun
 
 Format = Literal[1, 2, 3]
 CLOSE_CONTROLS = "close controls"  # the fact that says how many controls were compared again, on more prompts
@@ -42,7 +43,7 @@ class CheckRecord(BaseModel):
     means or, against controls, the candidate's score. `independent` counts the distinct clean prompts or clusters among
     them. `nodes` and `edges` name the parts of the graph that the check is about. A check that `stopped_early` has no
     interval. One that was `cut_short` was stopped or skipped because another had failed. `scale` and `clipped` belong
-    to the betting test.
+    to the betting test. A check `in_metric_units` had no corrupt prompts and no gap of its own, so its gaps are 1.
     """
 
     experiment: str
@@ -55,6 +56,7 @@ class CheckRecord(BaseModel):
     interval: tuple[float | None, float | None] | None = None
     threshold: float | tuple[float, float] | None = None
     passes: Literal["above", "below", "inside"] | None = None
+    in_metric_units: bool = False
     absolute: bool = False
     absolute_error: float | None = None
     stopped_early: bool = False
@@ -79,7 +81,8 @@ class GapRecord(BaseModel):
     """The check that the model does the task. Unless it passes, there is no verdict.
 
     `correct` is 1 for each clean prompt that the model gets right. `rounding` is how far a precision below float32
-    moves the metric, on average over the calibration rows. `calibration` belongs to the betting test.
+    moves the metric, on average over the calibration rows. `calibration` belongs to the betting test. `corrupt` is
+    empty for a task without corrupt prompts, and `correct` for one without answers.
     """
 
     outcome: Outcome
@@ -116,11 +119,11 @@ class EdgeRecord(BaseModel):
 
 
 class PromptRecord(BaseModel):
-    """One tested row. `row` is its index in the task, from 0."""
+    """One tested row. `row` is its index in the task, from 0. Chat messages and token ids are written out as text."""
 
     row: int
     clean: str
-    corrupt: str
+    corrupt: str | None
     answer: list[str]
     foil: list[str]
     template: str | None = None
@@ -151,13 +154,17 @@ class TaskRecord(BaseModel):
 
     Of the rows that are never tested, `exploration_rows` are so by their text, `found_on_rows` by the hypothesis's
     `found_on_prompts`, and `read_rows` since an instrument had read them. `other_graphs` were tested on some of these
-    prompts before.
+    prompts before. `columns` holds those that the user named, and `chat` is whether a chat template was applied.
     """
 
     name: str
     bos: bool
     join: str
     corruption: str | None
+    has_corrupt: bool = True
+    has_answer: bool = True
+    chat: bool = False
+    columns: dict[str, str | None] | None = None
     rows: int
     calibration_rows: list[int]
     reserve_rows: int
@@ -170,6 +177,11 @@ class TaskRecord(BaseModel):
     independent: int | None = None
     other_graphs: int | None = None
     prompts: list[PromptRecord]
+
+    @property
+    def row_noun(self) -> str:
+        """What a row is called in a sentence."""
+        return row_noun(self.has_corrupt)
 
 
 class Settings(BaseModel):

@@ -18,6 +18,10 @@ def listed(items: Iterable[str], word: str = "and") -> str:
     return f"{', '.join(most)} {word} {last}" if most else last
 
 
+def row_noun(has_corrupt: bool) -> str:
+    return "pair" if has_corrupt else "prompt"
+
+
 def independent(units: int | None, prompts: int) -> str:
     """To follow a number of prompts: how many of them are independent, if that is fewer."""
     return f" ({units} independent)" if units and units < prompts else ""

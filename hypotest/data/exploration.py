@@ -2,14 +2,15 @@
 
 import hashlib
 
+from hypotest.data.prompts import Prompt
 from hypotest.data.rows import Row
 
 FEWEST_ROWS = 16  # with fewer, hardly any test can be decided, and all rows are measured without a split
 
 
-def text_key(text: str) -> str:
-    """A short digest of a text, whatever its spacing. Changing it would turn explored rows into test rows."""
-    return hashlib.sha256(" ".join(text.split()).encode(errors="surrogatepass")).hexdigest()[:16]
+def text_key(prompt: Prompt) -> str:
+    """A short digest of a prompt, whatever its spacing. Changing it would turn explored rows into test rows."""
+    return hashlib.sha256(" ".join(str(prompt).split()).encode(errors="surrogatepass")).hexdigest()[:16]
 
 
 def cluster_of(row: Row) -> str | None:

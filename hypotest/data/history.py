@@ -12,6 +12,7 @@ from pydantic import BaseModel, ValidationError
 from hypotest.core.errors import InputError
 from hypotest.core.record_files import home, write_atomically
 from hypotest.data.exploration import text_key
+from hypotest.data.prompts import Prompt
 
 
 class Entry(BaseModel):
@@ -35,16 +36,16 @@ class History:
     def _tested(self) -> list[Entry]:
         return list(_entries("tested"))
 
-    def note_read(self, prompts: Collection[str]) -> None:
+    def note_read(self, prompts: Collection[Prompt]) -> None:
         note_read(prompts)
         self.read.update(_keys(prompts))
 
-    def note_tested(self, prompts: Iterable[str], name: str, graph: str, before: Collection[str]) -> None:
+    def note_tested(self, prompts: Iterable[Prompt], name: str, graph: str, before: Collection[str]) -> None:
         self._tested.append(entry := Entry(prompts=_keys(prompts), graph=graph, name=name, before=sorted(before)))
         _note("tested", entry)
 
     def other_graphs(
-        self, prompts: Iterable[str], name: str, graph: str, later: Collection[tuple[str, str]]
+        self, prompts: Iterable[Prompt], name: str, graph: str, later: Collection[tuple[str, str]]
     ) -> set[str]:
         """The other graphs that were tested on any of these prompts.
 
@@ -58,11 +59,11 @@ class History:
         return graphs.union(*(entry.before for entry in own)) - {graph}
 
 
-def note_read(prompts: Iterable[str]) -> None:
+def note_read(prompts: Iterable[Prompt]) -> None:
     _note("read", Entry(prompts=_keys(prompts)))
 
 
-def _keys(prompts: Iterable[str]) -> list[str]:
+def _keys(prompts: Iterable[Prompt]) -> list[str]:
     return sorted(set(map(text_key, prompts)))
 
 

@@ -2,54 +2,36 @@
 
 from typing import Any
 
-from hypotest.core.errors import InputError, located
+from hypotest.core.errors import located
 from hypotest.core.input_files import json_values
+from hypotest.data.answers import ID_COLUMNS
 from hypotest.data.auto_circuit import shared_columns
-from hypotest.data.columns import column_names, row_of
-from hypotest.data.rows import Row
+from hypotest.data.columns import Columns, Row
+from hypotest.data.given_rows import dict_rows, numbered
+from hypotest.data.prompts import is_whole
+from hypotest.data.rows import Unchecked
 
 
-def json_rows(text: str, file: str) -> tuple[list[tuple[str, Row]], bool]:
-    """Each row with its place (a line in JSON Lines, and else a count from 1), and whether this is auto-circuit's."""
-    shared: Row = {}
-    auto_circuit = False
+def json_rows(text: str, file: str, columns: Columns) -> tuple[Unchecked, bool]:
+    """The rows, placed by their line in JSON Lines and else by a count from 1, and whether this is auto-circuit's."""
     with located(file):
         values = list(json_values(text))
-        match values:
-            case [(_, list(listed))]:
-                entries = [(f"row {number}", entry) for number, entry in enumerate(listed, 1)]
-            case [(_, {"prompts": list(listed)} as document)]:
-                entries = [(f"prompt {number}", entry) for number, entry in enumerate(listed, 1)]
-                shared, auto_circuit = shared_columns(document), True
-            case _:
-                entries = [(f"line {line}", entry) for line, entry in values]
-    placed = []
-    for where, entry in entries:
-        with located(place := f"{file}, {where}"):
-            row = _row(entry)
-            if auto_circuit:
-                _refuse_token_ids(row)
-        if any(row.values()):
-            placed.append((place, row | {column: value for column, value in shared.items() if column not in row}))
-    return placed, auto_circuit
+    match values:
+        case [(_, list(listed))]:
+            return dict_rows(numbered(listed, file), file, columns), False
+        case [(_, {"prompts": list(listed)} as document)]:
+            with located(file):
+                shared = shared_columns(document)
+            rows = dict_rows([(f"{file}, prompt {n}", entry) for n, entry in enumerate(listed, 1)], file, columns)
+            return Unchecked(rows.entries, lambda entry: _auto_circuit_row(rows.read(entry), shared)), True
+    return dict_rows([(f"{file}, line {line}", entry) for line, entry in values], file, columns), False
 
 
-def _row(entry: Any) -> Row:
-    if not isinstance(entry, dict):
-        raise InputError(f"a row is an object with clean, corrupt, answer and foil, not {entry!r:.80}.")
-    row = row_of(zip(column_names(entry), entry.values(), strict=True))
-    if isinstance(row.get("clean"), list | dict):
-        raise InputError(
-            "clean must be the text of one prompt. Token ids are not read, and a table saved by column must be saved "
-            'by row (in pandas, orient="records").'
-        )
-    return row
+def _auto_circuit_row(row: Row, shared: Row) -> Row:
+    """In such a file, a number in a list of answers is a token id."""
 
+    def name(column: str, value: Any) -> str:
+        return ID_COLUMNS.get(column, column) if isinstance(value, list) and any(map(is_whole, value)) else column
 
-def _refuse_token_ids(row: Row) -> None:
-    for answers in (row.get("answer"), row.get("foil")):
-        if isinstance(answers, list) and any(isinstance(answer, int) for answer in answers):
-            raise InputError(
-                f"in an auto-circuit file, answers such as {answers!r:.60} are token ids, which are not read. Give "
-                "them as text."
-            )
+    own = {name(column, value): value for column, value in row.items()}
+    return own | {column: value for column, value in shared.items() if column not in own}

@@ -1,4 +1,4 @@
-"""Reads a list of answers that was saved as text: by JSON, Python, NumPy, pandas or torch."""
+"""Reads a list that was saved as text: by JSON, Python, NumPy, pandas or torch."""
 
 import ast
 import json
@@ -42,6 +42,16 @@ def listed_answers(cell: str) -> list[str] | None:
         f'{cell!r:.80} is like a list, but not one of quoted texts or whole numbers. Write ["Anna", "Tom"] for '
         f"several answers, and {json.dumps([cell], ensure_ascii=False):.90} for this very text."
     )
+
+
+def listed_messages(cell: str) -> list[dict] | None:
+    """The dicts of a cell that is written as a list of them, and None for anything else."""
+    with_commas = re.sub(rf"({_QUOTED})|\}}\s*\{{", lambda found: found[1] or "}, {", cell)  # NumPy writes none.
+    for parse in (json.loads, ast.literal_eval):
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError), warnings.catch_warnings(action="error"):
+            items = parse(with_commas)
+            return items if all(isinstance(item, dict) for item in items) else None
+    return None
 
 
 def _unquoted(item: str) -> str:

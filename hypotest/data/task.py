@@ -1,15 +1,21 @@
-"""A task: rows of paired prompts, with their answers, named positions and variables."""
+"""A task: rows of prompts, with their answers, named positions and variables."""
 
 import copy
 import random
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
 from hypotest.core.errors import InputError, choose, located
+from hypotest.data.columns import Columns, no_column
 from hypotest.data.exploration import is_exploration
-from hypotest.data.rows import Row, checked_row
+from hypotest.data.files import file_rows
+from hypotest.data.given_rows import given_rows, numbered
+from hypotest.data.prompts import Prompt
+from hypotest.data.rows import Row, Unchecked, check_alike, checked_row, checked_rows
+from hypotest.data.sentences import GOOD
 from hypotest.data.templates import Slots, template_drawer
 
 GENERATED_ROWS = 128  # what `rows` holds for a generator that was given no size
@@ -22,65 +28,83 @@ class _Supply:
 
     draw: Callable[[random.Random], Mapping[str, Any]]
     rng: random.Random
-    rows: dict[tuple[str, str], Row]
+    rows: dict[tuple[Prompt, Prompt | None], Row]
     repeats: int = 0
 
     def take(self, count: int) -> list[Row]:
         while len(self.rows) < count and self.repeats < MAX_REPEATS:
             with located(f"generated row {len(self.rows) + 1}"):
                 row = checked_row(self.draw(self.rng))
-            self.repeats = self.repeats + 1 if (row["clean"], row["corrupt"]) in self.rows else 0
-            self.rows.setdefault((row["clean"], row["corrupt"]), row)
+            pair = row["clean"], row.get("corrupt")
+            self.repeats = self.repeats + 1 if pair in self.rows else 0
+            self.rows.setdefault(pair, row)
+        check_alike(numbered(self.rows.values(), "generated"))
         return list(self.rows.values())[:count]
 
 
 class Task:
-    """Rows of `clean`, `corrupt`, `answer` and `foil`.
+    """Rows of `clean` and, where something reads them, `corrupt`, `answer` and `foil`: dicts, a DataFrame or a Dataset.
 
-    A column `@NAME` is a token index (from 0, not counting BOS), `corrupt:NAME` is a further corruption, `cluster`
-    names rows that are not independent, and any other column is a variable. An answer or foil may be a list. `join`
-    goes between a prompt and its answer: a space for the next word, "" to continue one. `metric` is the default for
-    hypotheses on this task. `places` says where each row came from, for error messages.
+    A prompt is a text, a list of chat messages or a list of token ids. An answer or foil may be a list, and is given as
+    token ids in `answer_id` or `foil_id`. A column `@NAME` is a position, `corrupt:NAME` is a further corruption,
+    `cluster` names rows that are not independent, and any other column is a variable.
+
+    `columns` maps these names to the rows' own. `join` goes between a prompt and its answer: a space for the next word,
+    "" to continue one. `metric` is the default for hypotheses on this task. `places` says where each row came from, for
+    error messages.
     """
 
     def __init__(
         self,
-        rows: Iterable[Mapping[str, Any]],
+        rows: Any,
         bos: bool = True,
         *,
+        columns: Mapping[str, str | None] | None = None,
         join: str = " ",
         metric: Any = None,
         name: str = "prompts",
         places: Sequence[str] = (),
     ) -> None:
-        if isinstance(rows, str | PathLike | Mapping):
-            raise InputError("Task takes a list of rows, each a dict. For a file, use Task.from_file(path).")
-        self.bos, self.join, self.metric, self.name = bos, join, metric, name
-        self.corruption: str | None = None
-        self._places = places
-        self._supply: _Supply | None = None
-        self.rows: list[Row] = []
-        for index, row in enumerate(rows):
-            with located(self.place(index)):
-                self.rows.append(checked_row(row))
-        if not self.rows:
+        chosen = Columns(columns)
+        unchecked = rows if isinstance(rows, Unchecked) else given_rows(rows, name, places, chosen)
+        if not (placed := checked_rows(unchecked)):
             raise InputError(f"{name}: the task has no rows.")
+        self.rows: list[Row] = [row for _, row in placed]
+        self.bos, self.join, self.name, self.columns = bos, join, name, chosen.chosen
+        self.metric = metric or self._implied_metric()
+        self.without_contrast = len(unchecked.entries) - len(placed)  # minimal pairs of one sentence twice
+        self.corruption: str | None = None
+        self._places = [place for place, _ in placed]
+        self._supply: _Supply | None = None
+
+    def _implied_metric(self) -> str | None:
+        """A metric for rows that are meant to lack answers or foils. For others the lack is an error, as of a typo."""
+        if "answer" in self.columns and not self.has_answer:
+            return "negative_kl"
+        return "log_probability" if GOOD in self.rows[0] and "foil" not in self.rows[0] else None
 
     @classmethod
-    def from_file(cls, path: str | PathLike[str], bos: bool = True, *, join: str = " ", metric: Any = None) -> "Task":
-        """Read CSV, TSV, JSON Lines, JSON or an auto-circuit prompt file."""
-        from hypotest.data.files import read_task
-
-        return read_task(path, bos=bos, join=join, metric=metric)
+    def from_file(
+        cls,
+        path: str | PathLike[str],
+        bos: bool = True,
+        *,
+        columns: Mapping[str, str | None] | None = None,
+        join: str = " ",
+        metric: Any = None,
+    ) -> "Task":
+        """Read CSV, TSV, JSON Lines, JSON, Parquet, xlsx or an auto-circuit prompt file."""
+        rows, auto_circuit = file_rows(file := Path(path), Columns(columns))
+        if auto_circuit and join == " ":
+            join = ""  # Its answers are tokens as they are typed: " Anna" is a word, and "45" continues one.
+        return cls(rows, bos, columns=columns, join=join, metric=metric, name=file.name)
 
     @classmethod
-    def from_texts(cls, texts: Sequence[str], bos: bool = True) -> "Task":
-        """Plain texts as clean prompts, to read activations on. They have no corruption and no real answer."""
+    def from_texts(cls, texts: Sequence[Any], bos: bool = True) -> "Task":
+        """Clean prompts alone, to read activations on or to run with the metric negative_kl."""
         if isinstance(texts, str):
             raise InputError("texts is a list of texts, not a single text.")
-        task = cls([{"clean": text, "corrupt": f"{text}.", "answer": "."} for text in texts], bos, name="texts")
-        task.rows = [{**row, "corrupt": row["clean"]} for row in task.rows]
-        return task
+        return cls([{"clean": text} for text in texts], bos, metric="negative_kl", name="texts")
 
     @classmethod
     def from_generator(
@@ -100,8 +124,8 @@ class Task:
         templates: str | Sequence[str],
         slots: Slots,
         *,
-        corrupt: Slots,
-        answer: str | Sequence[str],
+        corrupt: Slots | None = None,
+        answer: str | Sequence[str] | None = None,
         foil: str | Sequence[str] | None = None,
         corruptions: Mapping[str, Slots] | None = None,
         n: int | None = None,
@@ -127,7 +151,24 @@ class Task:
 
     def place(self, index: int) -> str:
         """Where a row came from."""
-        return self._places[index] if self._places else f"{self.name}, row {index + 1}"
+        return self._places[index] if index < len(self._places) else f"{self.name}, row {index + 1}"
+
+    @property
+    def has_corrupt(self) -> bool:
+        """Whether the rows have corrupt prompts. Without them the gap is 1, and effects are in the metric's units."""
+        return "corrupt" in self.rows[0]
+
+    @property
+    def has_answer(self) -> bool:
+        return "answer" in self.rows[0]
+
+    def require(self, column: str, reader: str, otherwise: str = "") -> None:
+        """Raise unless the rows have this column, which the `reader` needs. `otherwise` says what to do without it."""
+        if column not in self.rows[0]:
+            wanted = "a corrupt prompt" if column == "corrupt" else f"an {column}"
+            raise InputError(
+                f"{reader} needs {wanted}, and in {self.name} {no_column(column, self.rows[0])} {otherwise}".strip()
+            )
 
     @property
     def generated(self) -> bool:

@@ -7,8 +7,9 @@ from typing import Any
 
 from hypotest.core.errors import InputError, choose, unknown
 from hypotest.core.ordering import in_fixed_order
+from hypotest.data.answers import alternatives
 from hypotest.data.positions import Character
-from hypotest.data.rows import Row, alternatives
+from hypotest.data.rows import Row
 
 Slots = Mapping[str, str | Sequence[str] | Sequence[Mapping[str, str]]]
 
@@ -35,17 +36,18 @@ def fill(template: str, values: Mapping[str, Any]) -> tuple[str, dict[str, Chara
 def template_drawer(
     templates: str | Sequence[str],
     slots: Slots,
-    corrupt: Slots,
+    corrupt: Slots | None,
     corruptions: Mapping[str, Slots],
-    answer: str | Sequence[str],
+    answer: str | Sequence[str] | None,
     foil: str | Sequence[str] | None,
 ) -> Callable[[random.Random], Row]:
     """A function that draws one row. See `Task.from_templates`."""
     choices = [templates] if isinstance(templates, str) else in_fixed_order(templates)
     if not choices:
         raise InputError("there are no templates.")
-    changes = {"corrupt": corrupt, **{f"corrupt:{name}": change for name, change in corruptions.items()}}
-    answers = {"answer": answer} if foil is None else {"answer": answer, "foil": foil}
+    changes = {} if corrupt is None else {"corrupt": corrupt}
+    changes |= {f"corrupt:{name}": change for name, change in corruptions.items()}
+    answers = {column: given for column, given in (("answer", answer), ("foil", foil)) if given is not None}
 
     def draw(rng: random.Random) -> Row:
         template = rng.choice(choices)

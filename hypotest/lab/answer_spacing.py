@@ -5,7 +5,8 @@ from collections.abc import Iterable
 import torch
 
 from hypotest.core.errors import InputError
-from hypotest.data.rows import alternatives
+from hypotest.data.answers import alternatives
+from hypotest.data.prompts import Prompt
 from hypotest.lab.prediction import unedited_logits
 from hypotest.lab.prompt_batch import PromptBatch
 from hypotest.lab.prompts import Prompts
@@ -15,9 +16,12 @@ LIKELY, TIMES_LIKELIER = 0.001, 20
 
 @torch.no_grad()
 def check_spacing(batch: PromptBatch) -> None:
-    prompts, probabilities = batch.prompts, unedited_logits(batch).softmax(-1).cpu()
+    prompts = batch.prompts
     rows = [prompts.task.rows[row] for row in batch.rows]
-    answers = [alternatives(row["answer"]) for row in rows]
+    answers = [alternatives(row.get("answer")) for row in rows]
+    if not all(texts and all(isinstance(text, str) for text in texts) for texts in answers):
+        return
+    probabilities = unedited_logits(batch).softmax(-1).cpu()
     own = [{ids[0] for ids in prompts.encoded[row].answers} for row in batch.rows]
 
     def probability(tokens: Iterable[set[int]]) -> float:
@@ -32,9 +36,9 @@ def check_spacing(batch: PromptBatch) -> None:
         if theirs > enough:
             number = int(answers[0][0])
             raise InputError(
-                f"{prompts.task.name}: the answers seem to be token ids, which are not read. The model wants tokens "
+                f"{prompts.task.name}: the answers seem to be token ids. The model wants tokens "
                 f"like {prompts.decode([number])[0]!r}, whose id is {number} (probability {theirs:.2g}), not the "
-                f"numbers ({ours:.2g}). Give the answers and foils as text."
+                f"numbers ({ours:.2g}). Give them as answer_id and foil_id (--column answer_id=NAME)."
             )
 
     spaced = [
@@ -55,9 +59,10 @@ def check_spacing(batch: PromptBatch) -> None:
         )
 
 
-def _spaced(prompts: Prompts, prompt: str, answer: str) -> str:
+def _spaced(prompts: Prompts, prompt: Prompt, answer: str) -> str:
     """The answer with all the spaces that come before it, on whichever side they were typed."""
-    return prompt[len(prompt.rstrip(" ")) :] + prompts.spelt(prompt, answer)
+    text = prompts.texts[prompt].text
+    return text[len(text.rstrip(" ")) :] + prompts.spelt(prompt, answer)
 
 
 def _respaced(text: str) -> str:

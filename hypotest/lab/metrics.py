@@ -6,13 +6,16 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from hypotest.core.errors import InputError
 from hypotest.core.hooks import hookimpl
 from hypotest.core.registry import Registry
+from hypotest.data.rows import each_row
 
 if TYPE_CHECKING:
     from torch import Tensor
 
     from hypotest.lab.prediction import Prediction
+    from hypotest.lab.prompts import Prompts
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,23 @@ class Metric:
     name: str
     function: Callable[[Prediction], Tensor]
     needs_foil: bool = False
+    needs_answer: bool = False
+
+    def check(self, prompts: Prompts) -> None:
+        """Raise unless every row has what the metric reads."""
+        task = prompts.task
+        if self.needs_answer or self.needs_foil:
+            task.require("answer", f"the metric {self.name}", "Or use the metric negative_kl, which needs none.")
+
+        def check_foil(index: int) -> None:
+            if not prompts.encoded[index].foils:
+                raise InputError(
+                    f"there is no foil, which {self.name} needs. Add one (--column foil=NAME), or use the metric "
+                    "log_probability or negative_kl."
+                )
+
+        if self.needs_foil:
+            each_row(((task.place(index), index) for index in range(len(prompts.encoded))), check_foil)
 
 
 def logit_difference(prediction: Prediction) -> Tensor:
@@ -53,7 +73,7 @@ def hypotest_metrics() -> list[Metric]:
     return [
         Metric("logit_difference", logit_difference, needs_foil=True),
         Metric("probability_difference", probability_difference, needs_foil=True),
-        Metric("log_probability", log_probability),
+        Metric("log_probability", log_probability, needs_answer=True),
         Metric("negative_kl", negative_kl),
     ]
 

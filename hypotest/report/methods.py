@@ -41,10 +41,10 @@ def _setting(result: Result, versions: Mapping[str, str]) -> Iterator[str]:
     if model.dtype:
         yield f"The model ran in {model.dtype}, on the {model.backend} back end."
     corruption = f" and the corruption {task.corruption}" if task.corruption else ""
-    yield (
-        f"The task “{task.name}” had {counted(task.rows, 'distinct pair')} of clean and corrupt prompts, "
-        f"with the metric {spoken(settings.metric)}{corruption}."
-    )
+    rows = counted(task.rows, f"distinct {task.row_noun}") + " of clean and corrupt prompts" * task.has_corrupt
+    yield f"The task “{task.name}” had {rows}, with the metric {spoken(settings.metric)}{corruption}."
+    if task.chat:
+        yield "Chat messages were put through the model's chat template."
     if file := result.graph.get("file"):
         top = f", keeping its {result.graph['top']} edges of largest absolute score" if "top" in result.graph else ""
         yield f"The graph was read from {file}{top}."
@@ -63,16 +63,28 @@ def _planned(result: Result) -> list[CheckRecord]:
     return [check for check in result.checks if check.controls or check.threshold is not None]
 
 
+def _effect(result: Result) -> str:
+    if result.task.has_corrupt:
+        return (
+            "An effect is the mean change in the metric over the mean gap between the clean run and the baseline (the "
+            "corrupt run, unless the experiment sets another, such as the empty circuit)."
+        )
+    sentence = "There were no corrupt prompts, so an effect is the mean change in the metric, in its own units"
+    if not (shares := [f"“{check.claim}”" for check in _planned(result) if not check.in_metric_units]):
+        return f"{sentence}."
+    return (
+        f"{sentence}; for {listed(shares)}, it is divided by the mean gap between the clean run and the experiment's "
+        "own baseline, such as the empty circuit."
+    )
+
+
 def _plan(result: Result) -> Iterator[str]:
     groups: dict[tuple[str, str], list[CheckRecord]] = {}
     for check in _planned(result):
         groups.setdefault((check.claim, check.experiment), []).append(check)
     if groups:
-        yield (
-            f"A plan of {counted(sum(map(len, groups.values())), 'check')} was fixed before measuring. An effect is "
-            "the mean change in the metric over the mean gap between the clean run and the baseline (the corrupt "
-            "run, unless the experiment sets another, such as the empty circuit)."
-        )
+        yield f"A plan of {counted(sum(map(len, groups.values())), 'check')} was fixed before measuring."
+        yield _effect(result)
     for (claim, experiment), checks in groups.items():
         options = result.settings.experiments.get(experiment, {})
         chosen = ", ".join(f"{name}: {value}" for name, value in options.items() if isinstance(value, str))
@@ -87,13 +99,14 @@ def _plan(result: Result) -> Iterator[str]:
 
 def _statistics(result: Result) -> Iterator[str]:
     settings, planned = result.settings, _planned(result)
-    does_task = "to score above the corrupt ones"
+    needs = ["to score above the corrupt ones"] * result.task.has_corrupt
     if settings.require_correct and any(prompt.foil for prompt in result.task.prompts):
-        does_task += " and to favour the answer over the foil more often than not"
+        needs.append("to favour the answer over the foil more often than not")
     if result.gap.outcome != Outcome.PASS:
-        yield f"The clean prompts were not shown {does_task}, so no check was decided."
+        yield f"The clean prompts were not shown {listed(needs) or 'to be enough for a test'}, so no check was decided."
         return
-    yield f"The clean prompts were first shown {does_task}."
+    if needs:
+        yield f"The clean prompts were first shown {listed(needs)}."
     shared = f" ({settings.alpha * settings.family:.3g} divided among {settings.family} hypotheses)"
     yield (
         f"A check passes by rejecting that its claim is false at alpha = {settings.alpha:.3g}"

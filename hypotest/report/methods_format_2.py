@@ -9,22 +9,22 @@ from hypotest.report.formatting import interval_heading, tested_on
 
 
 def split(result: Result) -> Iterator[str]:
-    task = result.task
+    task, noun = result.task, result.task.row_noun
     if task.found_on_prompts:
         yield f"The hypothesis was found on {counted(task.found_on_prompts, 'prompt')}, none of which was tested."
     if task.found_on_rows:
-        yield f"No test used the task's {counted(task.found_on_rows, 'pair')} on which it was found or fitted."
+        yield f"No test used the task's {counted(task.found_on_rows, noun)} on which it was found or fitted."
     if task.too_few:
-        yield "There were too few pairs to hold any out, so the measurements describe these prompts only."
+        yield f"There were too few {noun}s to hold any out, so the measurements describe these prompts only."
         return
     by = "cluster" if any(prompt.cluster for prompt in task.prompts) else "clean prompt"
     calibration = len(task.calibration_rows)
-    reserve = f", and means or donors came from {task.reserve_rows:,} untested pairs" * (
+    reserve = f", and means or donors came from {task.reserve_rows:,} untested {noun}s" * (
         task.reserve_rows > calibration
     )
     yield (
-        f"A fixed hash of each {by} set {counted(task.exploration_rows or 0, 'pair')} aside for exploration. Any fit "
-        f"or choice during the run used {counted(calibration, 'untested pair')} (the calibration rows){reserve}. That "
+        f"A fixed hash of each {by} set {counted(task.exploration_rows or 0, noun)} aside for exploration. Any fit "
+        f"or choice during the run used {counted(calibration, f'untested {noun}')} (the calibration rows){reserve}. That "
         f"left {task.test_rows:,} for testing, in an order set by the seed {result.settings.seed}."
     )
     yield tested_on(result)
@@ -39,7 +39,7 @@ def thresholds(result: Result) -> Iterator[str]:
         "imagined prompt was added on the unfavourable side, at least 1.5 times as far from the threshold as any seen."
     )
     if (result.task.independent or 0) < len(result.task.prompts):
-        yield "Pairs that shared a prompt or a cluster shared its random weight."
+        yield f"{result.task.row_noun.title()}s that shared a prompt or a cluster shared its random weight."
     most = settings.prompts or min(settings.max_prompts, result.task.test_rows)
     if settings.prompts:
         yield f"The number of test prompts was fixed in advance at {most:,}, and the test used half of each error rate."

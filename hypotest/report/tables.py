@@ -13,9 +13,8 @@ from hypotest.report.methods import methods_of
 COLUMNS = (
     *("hypothesis", "verdict", "experiment", "claim", "subject", "outcome", "status", "estimate", "low", "high"),
     *("above", "below", "prompts", "controls", "losses", "best_control", "reason"),
-    *("score", "level", "independent", "absolute_error"),
+    *("score", "level", "independent", "absolute_error", "unit"),
 )
-UNITS = "Effects are shares of the gap, and n counts pairs of prompts, with the independent ones in brackets if fewer."
 LATEX_ROWS = 20  # in one float, which cannot break across pages
 LATEX = {
     **{character: "\\" + character for character in "#$%&_{}"},
@@ -41,7 +40,8 @@ def _values(result: Result, check: CheckRecord) -> list[object]:
     effect, score = (None, check.estimate) if check.controls else (check.estimate, None)
     numbers = effect, *(check.interval or (None, None)), *limits_of(check), check.prompts, *controls
     level = 1 - result.settings.alpha if check.interval and result.settings.test != "betting" else None
-    return [*names, *numbers, check.reason, score, level, check.independent, check.absolute_error]
+    unit = result.settings.metric if check.in_metric_units else "gap"
+    return [*names, *numbers, check.reason, score, level, check.independent, check.absolute_error, unit]
 
 
 def csv_table(record: Record) -> str:
@@ -54,6 +54,12 @@ def csv_table(record: Record) -> str:
     for cells in rows:
         writer.writerow(re.sub(r"^(?=\s*[=+\-@])", "'", visible(c)) if isinstance(c, str) else c for c in cells)
     return buffer.getvalue()
+
+
+def _units(result: Result) -> str:
+    rows = "pairs of prompts" if result.task.has_corrupt else "prompts"
+    units = formatting.units_of(result.checks)
+    return f"Effects are {units}, and n counts {rows}, with the independent ones in brackets if fewer."
 
 
 def _headings(result: Result) -> tuple[str, ...]:
@@ -82,7 +88,7 @@ def markdown_table(record: Record) -> str:
             rows.append((_markdown(claim), _markdown(subject), status, effect, interval, requirement, prompts))
         blocks += [
             f"## {_markdown(result.name)}: {result.verdict.upper()}",
-            f"**Why.** {_markdown(result.reason)} {UNITS}",
+            f"**Why.** {_markdown(result.reason)} {_markdown(_units(result))}",
             "\n".join(f"| {' | '.join(row)} |" for row in rows),
             f"**Methods.** {_markdown(methods_of(result, record.versions))}",
         ]
@@ -112,7 +118,7 @@ def latex_table(record: Record) -> str:
         name, rows = _latex(result.name), list(map(_latex_row, result.checks))
         lines += [rf"\paragraph{{{name}}}", _latex(methods_of(result, record.versions)), ""]
         for start in range(0, len(rows), LATEX_ROWS):
-            why = "Continued." if start else f"{_latex(result.reason)} {UNITS}"
+            why = "Continued." if start else f"{_latex(result.reason)} {_latex(_units(result))}"
             lines += [
                 r"\begin{table}[htbp]",
                 r"\centering\footnotesize\setlength{\tabcolsep}{3pt}",

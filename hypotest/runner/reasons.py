@@ -6,8 +6,9 @@ import numpy as np
 
 from hypotest.core.outcomes import Outcome, Verdict
 from hypotest.core.record import CheckRecord, ControlRecord, GapRecord
-from hypotest.core.wording import counted, independent, number
+from hypotest.core.wording import counted, independent, number, row_noun
 from hypotest.data.exploration import FEWEST_ROWS
+from hypotest.data.task import Task
 from hypotest.experiments.checks import Check
 from hypotest.runner.plan.split import Split
 from hypotest.stats.controls import SMALLEST_POOL
@@ -15,11 +16,11 @@ from hypotest.stats.thresholds import Threshold
 
 METRIC_NOT_FINITE = "The metric is not a finite number on every prompt."
 NOT_FINITE = "the measurements are not all finite numbers"
-NO_GAP = "measured on these prompts only, as the task's gap is not established"
+NO_GAP = "measured on these prompts only, as the model is not shown to do the task"
 NO_OWN_GAP = "its baseline is not shown to score below the clean run, so there is nothing to recover"
 NO_TEST = "it has no threshold and no controls to be tested against"
 CONTROLS_UNFINISHED = "its controls were not all measured"
-SKIPPED_WITHOUT_GAP = "skipped, as the gap is not established"
+SKIPPED_WITHOUT_GAP = "skipped, as the model is not shown to do the task"
 SKIPPED_AFTER_FAILURE = "skipped, as a check failed"
 
 
@@ -31,13 +32,16 @@ def crashed(traceback: str) -> str:
     return f"the experiment crashed: {traceback.strip().splitlines()[-1]}"
 
 
-def within_rounding(share: float) -> str:
-    """`share` is of the gap."""
-    return f"that margin is within the rounding noise of the model's dtype, {number(share)} of the gap; use float32"
+def _sized(value: float, check: CheckRecord) -> str:
+    return number(value) + (" in the metric's units" if check.in_metric_units else " of the gap")
+
+
+def within_rounding(noise: float, check: CheckRecord) -> str:
+    return f"that margin is within the rounding noise of the model's dtype, {_sized(noise, check)}; use float32"
 
 
 def against_threshold(check: CheckRecord, threshold: Threshold, outcome: Outcome) -> str:
-    effect = f"the {'mean absolute ' * check.absolute}effect is {number(check.estimate or 0)} of the gap"
+    effect = f"the {'mean absolute ' * check.absolute}effect is {_sized(check.estimate or 0, check)}"
     if outcome != Outcome.INCONCLUSIVE:
         return f"{effect}, which is {'not ' * (outcome == Outcome.FAIL)}{threshold}"
     if check.stopped_early:
@@ -84,22 +88,25 @@ def task_not_done(gap: GapRecord, units: int, positive: bool) -> str:
             f"{gap.accuracy:.0%}, which is not shown to be above chance. To study a bias, pass "
             "require_correct=False (--no-require-correct)."
         )
+    accuracy = "" if gap.accuracy is None else f"its accuracy is {gap.accuracy:.0%}, and "
     return (
-        f"The model is not shown to do this task: on {prompts} its accuracy is {gap.accuracy:.0%}, and it "
+        f"The model is not shown to do this task: on {prompts} {accuracy}it "
         f"scores {np.mean(gap.clean):.3g} on clean ones against {np.mean(gap.corrupt):.3g} on corrupt ones."
     )
 
 
-def too_few_rows(split: Split) -> str:
+def too_few_rows(split: Split, task: Task) -> str:
+    noun = row_noun(task.has_corrupt)
     if split.distinct >= FEWEST_ROWS:
         return (
-            f"None of the task's {split.distinct} distinct pairs is left to test on: {split.exploration} are "
+            f"None of the task's {split.distinct} distinct {noun}s is left to test on: {split.exploration} are "
             f"exploration rows, and {split.read} were read by an instrument from this folder. So the measurements hold "
             "for these prompts only. Add fresh clean prompts or clusters."
         )
     return (
-        f"The task has only {counted(split.distinct, 'distinct pair')} of prompts, so the measurements hold for "
-        "these prompts only. A verdict takes about 50 pairs for a strong effect, and some hundreds for a weak one."
+        f"The task has only {counted(split.distinct, f'distinct {noun}')}{' of prompts' * task.has_corrupt}, so the "
+        f"measurements hold for these prompts only. A verdict takes about 50 {noun}s for a strong effect, and some "
+        "hundreds for a weak one."
     )
 
 

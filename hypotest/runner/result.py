@@ -5,8 +5,9 @@ from hypotest.core.attributes import recorded
 from hypotest.core.circuit import Node
 from hypotest.core.outcomes import Verdict
 from hypotest.core.record_files import json_data
+from hypotest.data.answers import alternatives
 from hypotest.data.exploration import cluster_of
-from hypotest.data.rows import alternatives
+from hypotest.data.prompts import Chat
 from hypotest.experiments.checks import options_of
 from hypotest.runner import reasons
 from hypotest.runner.plan.plan import Plan
@@ -80,10 +81,10 @@ def _task(plan: Plan, tested: int) -> schema.TaskRecord:
     prompts = [
         schema.PromptRecord(
             row=index,
-            clean=row["clean"],
-            corrupt=row["corrupt"],
-            answer=alternatives(row["answer"]),
-            foil=alternatives(row.get("foil")),
+            clean=str(row["clean"]),
+            corrupt=str(row["corrupt"]) if task.has_corrupt else None,
+            answer=list(map(str, alternatives(row.get("answer")))),
+            foil=list(map(str, alternatives(row.get("foil")))),
             template=str(row["template"]) if "template" in row else None,
             cluster=cluster_of(row),
         )
@@ -92,9 +93,13 @@ def _task(plan: Plan, tested: int) -> schema.TaskRecord:
     ]
     return schema.TaskRecord(
         name=task.name,
-        bos=task.bos,
+        bos=any(row.bos for row in plan.lab.prompts.encoded),
         join=task.join,
         corruption=task.corruption,
+        has_corrupt=task.has_corrupt,
+        has_answer=task.has_answer,
+        chat=any(isinstance(row["clean"], Chat) for row in task),
+        columns={column: None if own is None else str(own) for column, own in task.columns.items()} or None,
         rows=split.distinct,
         calibration_rows=split.calibration.tolist(),
         reserve_rows=len(split.reserve),

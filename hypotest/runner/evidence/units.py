@@ -50,8 +50,10 @@ def _gap(lab: Lab) -> Values:
     values: Values = {"clean": [], "corrupt": [], "correct": []}
     for part in lab.chunks():
         values["clean"] += part.run().tolist()
-        values["corrupt"] += part.run(on="corrupt").tolist()
-        values["correct"] += part.run(metric=Metric("correct", correct)).tolist()
+        if lab.task.has_corrupt:
+            values["corrupt"] += part.run(on="corrupt").tolist()
+        if lab.task.has_answer:
+            values["correct"] += part.run(metric=Metric("correct", correct)).tolist()
     return values
 
 

@@ -15,7 +15,7 @@ def measured_gap(evidence: Evidence, prompts: int) -> GapRecord:
     """The metric and the accuracy on this many test prompts, before any decision."""
     batches = evidence.get([Unit("gap", step=batch) for batch in range(-(-prompts // BATCH))], "the gap")
     clean, corrupt, correct = ([v for batch in batches for v in batch[n]] for n in ("clean", "corrupt", "correct"))
-    accuracy = float(np.mean(correct))
+    accuracy = float(np.mean(correct)) if correct else None
     return GapRecord(outcome=Outcome.INCONCLUSIVE, clean=clean, corrupt=corrupt, correct=correct, accuracy=accuracy)
 
 
@@ -28,18 +28,22 @@ def measured_rounding(evidence: Evidence) -> float | None:
 
 
 def check_gap(evidence: Evidence) -> GapRecord:
-    """Clean prompts must score above corrupt ones, and the answer must beat the foil on more than half of them."""
-    plan = evidence.plan
-    looks, shown = looks_at(plan.prompts), np.zeros(2, bool)
+    """Clean prompts must score above corrupt ones, and the answer must beat the foil on more than half of them.
+
+    Each is asked only of a task that has what it compares.
+    """
+    plan, task = evidence.plan, evidence.plan.lab.task
+    looks, shown = looks_at(plan.prompts), np.array([not task.has_corrupt, False])
     level = plan.hypothesis.alpha / len(looks)
     for look in looks:
         record = measured_gap(evidence, look.prompts)
-        if not np.isfinite([record.clean, record.corrupt]).all():
+        if not np.isfinite(record.clean + record.corrupt).all():
             return GapRecord(outcome=Outcome.INCONCLUSIVE, reason=reasons.METRIC_NOT_FINITE)
         if plan.split.too_few:
-            return record.model_copy(update={"reason": reasons.too_few_rows(plan.split)})
+            return record.model_copy(update={"reason": reasons.too_few_rows(plan.split, task)})
         has_foil = np.array([bool(plan.lab.prompts.encoded[row].foils) for row in plan.split.test[: look.prompts]])
-        values = [np.subtract(record.clean, record.corrupt), (np.array(record.correct) - 0.5) * has_foil]
+        gaps = np.subtract(record.clean, record.corrupt) if task.has_corrupt else np.ones(len(record.clean))
+        values = [gaps, (np.array(record.correct or 0) - 0.5) * has_foil]
         means = plan.design(look.prompts).resample(values, plan.hypothesis.seed, level)
         shown |= (means.chance() <= level) | [False, not (plan.hypothesis.require_correct and has_foil.any())]
         if shown.all():
