@@ -67,20 +67,13 @@ class Lab(View):
         elif not isinstance(metric, Metric):
             choose("metric", metric, metrics := metrics_of(self._registry))
             metric = metrics[metric]
-        for index, row in enumerate(self.prompts.encoded if metric.needs_foil else ()):
-            if not row.foils:
-                raise InputError(
-                    f"{self.task.place(index)}: there is no foil, which {metric.name} needs. Add one, or use the "
-                    "metric log_probability or negative_kl."
-                )
+        metric.check(self.prompts)
         return metric
 
     def on_texts(self, texts: Sequence[str]) -> Lab:
         """A lab of the same model on plain texts, to read activations or to run with the metric negative_kl."""
         task = Task.from_texts(texts, bos=self.task.bos)
-        lab = Lab(self.model, task, metric="negative_kl", memory=self.memory, seed=self.seed, plugins=self._registry)
-        lab._unchecked.clear()
-        return lab
+        return Lab(self.model, task, memory=self.memory, seed=self.seed, plugins=self._registry)
 
     def on_tokens(self, sequences: Iterable[Iterable[int]]) -> Lab:
         """The same on sequences of token ids, which are taken as they are."""
@@ -91,6 +84,7 @@ class Lab(View):
 
     def _batches(self, on: str = "clean") -> Iterator[PromptBatch]:
         """The rows, in chunks that fit the memory budget."""
+        self.prompts.check_has(on)
         lengths = [sum(self.prompts.encoded[row].extent) for row in self.rows]
         start, budget = 0, self.engine.chunk_tokens
         while start < len(self):
@@ -112,8 +106,8 @@ class Lab(View):
         return self.run_many([edits], on, rows, metric)[0]
 
     def gaps(self) -> np.ndarray:
-        """The metric on each clean prompt minus that on its corrupt one."""
-        return self.run() - self.run(on="corrupt")
+        """The metric on each clean prompt minus that on its corrupt one, or 1 if the task has no corrupt prompts."""
+        return self.run() - self.run(on="corrupt") if self.task.has_corrupt else np.ones(len(self))
 
     def run_many(
         self, runs: Iterable[Edits], on: str = "clean", rows: RowsLike = None, metric: Any = None
@@ -214,11 +208,15 @@ class Lab(View):
         """Whether, in every prompt, all paths from where clean and corrupt differ to the answer cross these sites.
 
         Patching such sites restores everything by construction, whatever the model does. Where the wiring is not
-        known, as at a module, it is whether the patched run predicts just as the corrupt one does.
+        known, as at a module, it is whether the patched run predicts just as the corrupt one does. Without corrupt
+        prompts, the paths start at every token, and at a module it is whether zeros there make all prompts end alike.
         """
         listed = self.architecture.expand(parse_sites(sites))
         if reach.follows(self, listed):
             return not reach.reaches_answer(self, listed)
+        if not self.task.has_corrupt:
+            streams = self.read("logits", edits=Patch(listed, "zero"))
+            return bool((streams - streams[0]).abs().mean() <= max(1e-3, 10 * self._epsilon) * streams.abs().mean())
         patched, corrupt = self.run(Patch(listed), metric="negative_kl"), self.run(on="corrupt", metric="negative_kl")
         return bool(np.abs(patched - corrupt).mean() <= max(1e-3, 10 * self._epsilon) * np.abs(corrupt).mean())
 

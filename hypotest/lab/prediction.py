@@ -47,6 +47,7 @@ class Prediction:
     @cached_property
     def answers(self) -> Tensor:
         """The log-probability of each whole answer [runs, prompts, alternatives], padded with minus infinity."""
+        self._batch.prompts.task.require("answer", "a metric that reads the answers")
         return self._log_probabilities(self._batch.chunk.answers)
 
     @cached_property
@@ -58,7 +59,7 @@ class Prediction:
     def logit_difference(self) -> Tensor:
         """The answers' mean log-probability minus the foils' [runs, prompts]."""
         chunk = self._batch.chunk
-        if self._values.shape[2] > 1 or self._are_logits:
+        if self._values.shape[2] > 1 or self._are_logits or not self._batch.prompts.task.has_answer:
             answers, foils = (scores.where(scores != -torch.inf, 0) for scores in (self.answers, self.foils))
             return (answers * self._shares(chunk.answers)).sum(-1) - (foils * self._shares(chunk.foils)).sum(-1)
         # With answers of one token the normaliser cancels, so only their rows of the unembedding are needed.

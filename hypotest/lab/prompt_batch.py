@@ -36,6 +36,7 @@ class PromptBatch:
         return self.prompts.where(self.rows, position)
 
     def activations(self, column: str) -> Activations:
+        self.prompts.check_has(column)
         return self.remember(("run", column), lambda: self.engine.activations(self.chunk, column))
 
     def at_position(self, dense: Tensor, position: str | None) -> Tensor:

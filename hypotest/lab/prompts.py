@@ -56,6 +56,7 @@ class Prompts(Encoder):
     def indices(self, row: int, position: str) -> list[int]:
         """The tokens that a position means in one row, counting the BOS."""
         encoded, (name, offset) = self.encoded[row], split_position(position)
+        self.check_has(name)
         if name == "DIFF":
             pairs = zip(encoded.prompts["clean"], encoded.prompts["corrupt"], strict=True)
             anchors = [index for index, (clean, corrupt) in enumerate(pairs) if clean != corrupt]

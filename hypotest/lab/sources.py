@@ -22,6 +22,7 @@ NOISE_ROWS = 32
 
 def source_values(batch: PromptBatch, name: str, point: Point) -> Tensor:
     """A point's values [rows, tokens, ...] under "clean", "corrupt", "corrupt:NAME", "mean" or "zero"."""
+    batch.prompts.check_has(name)
     choose("source", name, [*batch.prompts.columns, "mean", "zero"])
     engine, chunk = batch.engine, batch.chunk
     if name == "zero":
