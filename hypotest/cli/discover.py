@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 def discover(
     prompts: options.Prompts = None,
+    columns: options.Columns = None,
     task: options.TaskName = None,
     output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="A new .py file.")] = Path("discovered.py"),
     mlps: Annotated[bool, Option("--mlps", help="Search the MLPs too. Otherwise they are given.")] = False,
@@ -38,7 +39,7 @@ def discover(
 ) -> None:
     """Search for a small circuit that does a task, and write it as a hypothesis to test on other prompts."""
     _check_output(output)
-    given = options.task_of(prompts, task, join, bos, metric)
+    given = options.task_of(prompts, task, join, bos, metric, columns)
 
     from hypotest.analysis import discovery
     from hypotest.analysis.discovery.source import hypothesis_file

@@ -41,6 +41,7 @@ def run(
     ray: Ray = None,
     workers: Workers = None,
     prompts: options.Prompts = None,
+    columns: options.Columns = None,
     task: options.TaskName = None,
     top: targets.Top = None,
     join: options.Join = " ",
@@ -57,7 +58,7 @@ def run(
     screen = console(stderr=as_json)
     screen.file = sys.stderr if as_json else sys.stdout
     with _quiet_descriptor() if as_json else nullcontext(), options.quiet_stdout():
-        given = targets.task_of(prompts, task, join, bos, metric)
+        given = targets.task_of(prompts, task, join, bos, metric, columns)
         hypotheses = targets.hypotheses_of(paths, example, keywords, given, top, plugins or [])
         options.import_libraries()
 

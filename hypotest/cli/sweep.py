@@ -26,6 +26,7 @@ def _listed(entries: list[str] | None) -> list[str] | None:
 def sweep(
     kind: Annotated[str, Argument(metavar="KIND", help="One of the kinds above.")],
     prompts: options.Prompts = None,
+    columns: options.Columns = None,
     task: options.TaskName = None,
     sentence: Annotated[str | None, _text("TEXT", "lens-tokens, pattern, qk, ov: read this, not a task.")] = None,
     limit: Annotated[
@@ -79,7 +80,7 @@ def sweep(
     }
     texts = _texts(kind, sentence, has_task=prompts is not None or task is not None)
     default = PROBE_ROWS if kind == "probes" else BUILT_IN_ROWS
-    rows = None if texts else options.task_of(prompts, task, join, bos, metric)
+    rows = None if texts else options.task_of(prompts, task, join, bos, metric, columns)
     if rows is not None and row is not None:
         rows = rows.take(max(row + 1, len(rows)))
     elif rows is not None:

@@ -13,6 +13,7 @@ from hypotest.analysis.discovery.pruning import Pruning
 from hypotest.analysis.discovery.rows import FEWEST_TO_SEARCH, search_rows
 from hypotest.core.errors import InputError, check_count
 from hypotest.core.sites import Site
+from hypotest.data.prompts import Prompt
 from hypotest.data.task import Task
 from hypotest.experiments.hypothesis import Hypothesis
 from hypotest.lab.lab import Lab
@@ -32,7 +33,7 @@ class Discovery:
     hypothesis: Hypothesis
     recovery: float
     worths: Worths
-    found_on: list[str]
+    found_on: list[Prompt]
     fresh: int | None
 
 
@@ -57,6 +58,7 @@ def discover(
     generated = isinstance(task, Task) and task.generated
     lab = Lab(model, task.take(GENERATED_ROWS + 4 * rows) if generated else task, **options)
     lab.architecture.check_family("discovery")
+    lab.task.require("corrupt", "discovery")
     chosen, fresh = search_rows(lab, rows)
     progress(f"Searching on {len(chosen)} rows")
     recovery, worths = _pruned(Objective(lab.select(chosen), mlps), tolerance, progress)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from hypotest.analysis.discovery.search import Discovery
 from hypotest.core.sites import parse_site
+from hypotest.data.prompts import Prompt
 
 TEMPLATE = '''"""Found by hypotest discover, and not yet tested: `hypotest run` tests it on other prompts.
 
@@ -40,6 +41,7 @@ def hypothesis_file(found: Discovery, file: Path, origin: Path | str) -> str:
     arguments = ["bos=False"] * (not task.bos)
     if isinstance(origin, Path):
         arguments = [_beside(origin, file), *arguments, *[f"join={_literal(task.join)}"] * (task.join != " ")]
+        arguments += [f"columns={task.columns!r}"] * bool(task.columns)
     maker = "Task.from_file" if isinstance(origin, Path) else f"tasks.{origin}"
     settings = hypothesis.model_options | {"metric": hypothesis.metric}
     if hypothesis.backend == "auto":
@@ -71,5 +73,7 @@ def _beside(path: Path, file: Path) -> str:
     return f"{HERE} / {_literal(Path(os.path.relpath(path.resolve(), file.resolve().parent)).as_posix())}"
 
 
-def _literal(text: str) -> str:
+def _literal(text: Prompt) -> str:
+    if not isinstance(text, str):
+        return repr(text.as_list())
     return repr(text) if '"' in text else f'"{repr(text)[1:-1]}"'
