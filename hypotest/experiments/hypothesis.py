@@ -17,6 +17,7 @@ from hypotest.core.errors import InputError, choose, located
 from hypotest.core.graph import as_written
 from hypotest.core.ordering import in_fixed_order
 from hypotest.core.outcomes import Verdict
+from hypotest.data.prompts import Prompt, checked_prompt, plain
 from hypotest.data.task import Task
 
 if TYPE_CHECKING:
@@ -82,7 +83,7 @@ class Hypothesis:
             self.found_on = {self._clean_prompt(row) for row in (found_on if several else [found_on])}
 
     @property
-    def held_out(self) -> set[str]:
+    def held_out(self) -> set[Prompt]:
         """The clean prompts that it may not be tested on: `found_on`, and those that its nodes were fitted on."""
         return self.found_on.union(
             *(
@@ -118,17 +119,17 @@ class Hypothesis:
             if not isinstance(value := getattr(self, name), Integral) or int(value) < least:
                 raise InputError(f"{name} is a whole number from {least}, not {value!r}.")
 
-    def _clean_prompt(self, row: Any) -> str:
+    def _clean_prompt(self, row: Any) -> Prompt:
         """One entry of `found_on` as a clean prompt. A mask, a file's name or a column's name is refused."""
         is_number = isinstance(row, Integral) and not isinstance(row, bool)
         if is_number and 0 <= int(row) < len(rows := self.task.take(int(row) + 1).rows):
             row = rows[int(row)]
         if isinstance(row, str | os.PathLike) and os.path.isfile(row):  # noqa: PTH113
             raise InputError(f"found_on takes rows, and {row} is a file. Pass ht.Task.from_file({str(row)!r}).")
-        prompt = row.get("clean") if isinstance(row, Mapping) else row
-        if not isinstance(prompt, str) or row == "clean":
+        prompt = plain(row.get("clean") if isinstance(row, Mapping) else row)
+        if not isinstance(prompt, Prompt | list) or (isinstance(row, str) and row == "clean"):
             raise InputError(f"found_on holds rows, clean prompts or the task's row numbers, and {row!r:.60} is none.")
-        return prompt
+        return checked_prompt("each of found_on", prompt) if isinstance(prompt, list) else prompt
 
     def replace(self, **changes: Any) -> Hypothesis:
         """A copy with some settings changed."""

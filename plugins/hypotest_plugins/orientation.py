@@ -19,7 +19,7 @@ class Orientation:
 
     @classmethod
     def of(cls, task: ht.Task, direction: ht.Direction) -> Orientation:
-        sides = [(_words(row["answer"]), _words(row.get("foil", []))) for row in task]
+        sides = [(_words(row.get("answer", [])), _words(row.get("foil", []))) for row in task]
         as_given, distinct = np.ones(len(task)), set(sides)
         answers, foils = (frozenset[str]().union(*side) for side in zip(*distinct, strict=True))
         if answers.isdisjoint(foils):
@@ -38,8 +38,8 @@ class Orientation:
         return cls(np.array([1.0 if side[min(own)] == side[word] else -1.0 for own, _ in sides]))
 
 
-def _words(cell: str | list[str]) -> frozenset[str]:
-    return frozenset(word.strip(" ") for word in ([cell] if isinstance(cell, str) else cell))
+def _words(cell: object) -> frozenset[str]:
+    return frozenset(str(word).strip(" ") for word in (cell if isinstance(cell, list) else [cell]))
 
 
 def _cancel(cause: str) -> str:

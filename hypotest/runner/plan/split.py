@@ -10,6 +10,7 @@ import numpy as np
 from hypotest.analysis.rows import DistinctRows
 from hypotest.core.errors import InputError
 from hypotest.data.exploration import FEWEST_ROWS, is_exploration, text_key
+from hypotest.data.prompts import Prompt
 from hypotest.experiments.hypothesis import Hypothesis
 from hypotest.lab.lab import Lab
 
@@ -52,7 +53,7 @@ def split_rows(lab: Lab, hypothesis: Hypothesis, uses: Collection[str], read_key
     rows = DistinctRows(lab)
     shuffled: list[int] = lab.random("split").permutation(list(rows.first.values())).tolist()
 
-    def text(prompt: str) -> str:
+    def text(prompt: Prompt) -> str:
         return lab.prompts.body(prompt).strip()
 
     def in_order(chosen: Collection[int]) -> list[int]:
