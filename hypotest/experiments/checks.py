@@ -29,6 +29,11 @@ class Experiment:
     node_attributes: ClassVar[Sequence[Attribute]] = ()  # those that it adds to what a graph's nodes may have
     rank: ClassVar[int] = 100  # default claims are listed and tested by their experiments' ranks, the lowest first
 
+    @property
+    def needs_corrupt(self) -> bool:
+        """Whether its checks read corrupt prompts. If so, a task without them is refused before the weights load."""
+        return False
+
     def default_claims(self, circuit: Circuit) -> Iterable[str]:
         """The claims that a hypothesis with this graph makes if it lists none."""
         return ()

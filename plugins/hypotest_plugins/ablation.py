@@ -43,6 +43,10 @@ class Ablation(ht.Experiment):
         if self.method not in SOURCES:
             raise ht.InputError(f"Ablation's method is 'resample', 'mean' or 'zero', not {self.method!r}.")
 
+    @property
+    def needs_corrupt(self) -> bool:
+        return self.method == "resample"
+
     def default_claims(self, circuit: ht.Circuit) -> Sequence[str]:
         if not circuit.parts:
             return []

@@ -24,6 +24,7 @@ class ActivationPatching(ht.Experiment):
 
     name = "activation_patching"
     claims = ("contributes", "irrelevant")
+    needs_corrupt = True
     rank = 1
 
     contributes: float = 0.1

@@ -23,6 +23,7 @@ class PathPatching(ht.Experiment):
 
     name = "path_patching"
     claims = ("wired", "edges_sufficient")
+    needs_corrupt = True
     rank = 3
 
     wired: float = 0.05

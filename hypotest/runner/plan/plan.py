@@ -22,6 +22,7 @@ from hypotest.stats.bootstrap import Design
 from hypotest.stats.thresholds import Look, looks_at
 
 BATCH = 32
+WITHOUT_CORRUPT = "Or test 'necessary', 'sufficient' or 'minimal' with experiments=[Ablation(method='mean')] or 'zero'."
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,9 @@ def make_plan(
         hypothesis = fitted(hypothesis, model.architecture)
         experiments = experiments_for(hypothesis, registry)
         checks, crashes = _checks(hypothesis, experiments)
+        for owner, check in checks:
+            if experiments[owner].needs_corrupt:
+                hypothesis.task.require("corrupt", f"the claim {check.claim!r}, by {owner},", WITHOUT_CORRUPT)
         uses = {check.uses for _, check in checks if check.uses}
         lab, split = _rows(model, hypothesis, uses, registry, memory, read)
     used = {name: experiments[name] for name in [*(name for name, _ in checks), *crashes]}
