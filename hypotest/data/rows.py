@@ -11,7 +11,8 @@ from hypotest.data.positions import checked_position
 from hypotest.data.prompts import checked_prompt
 from hypotest.data.sentences import GOOD, has_no_contrast, is_minimal_pair, minimal_pair
 
-T, U = TypeVar("T"), TypeVar("U")
+T = TypeVar("T")
+U = TypeVar("U")
 
 
 class Unchecked(NamedTuple):

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from os.path import commonprefix
+from itertools import takewhile
 from typing import Any
 
 from hypotest.core.errors import InputError
@@ -35,16 +35,21 @@ def minimal_pair(row: Mapping[str, Any]) -> dict[str, str]:
         if all(isinstance(row.get(source), str) for source in annotation.values()):
             return {column: row[source].strip() for column, source in annotation.items()}
     good, bad = (_WORD.findall(row[column].strip()) for column in SENTENCES)
-    start = len(commonprefix([good, bad]))
+    start = _shared(good, bad)
     if start == min(len(good), len(bad)):
         raise InputError(f"{row[GOOD]!r:.80} and {row[BAD]!r:.80} differ in no word that could be predicted.")
     # The shared end leaves each sentence at least one word of its own.
-    end = len(commonprefix([good[:start:-1], bad[:start:-1]]))
+    end = _shared(good[:start:-1], bad[:start:-1])
     if not start:
         return _two_prefixes(good, bad, end)
     end = 0 if _WHOLE_SENTENCES in row else end
     answer, foil = ("".join(words[start : len(words) - end]) for words in (good, bad))
     return {"clean": "".join(good[:start]), "answer": answer, "foil": foil}
+
+
+def _shared(good: list[str], bad: list[str]) -> int:
+    """How many words the two start with alike."""
+    return len(list(takewhile(lambda pair: pair[0] == pair[1], zip(good, bad, strict=False))))
 
 
 def _two_prefixes(good: list[str], bad: list[str], end: int) -> dict[str, str]:

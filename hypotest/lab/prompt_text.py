@@ -12,7 +12,7 @@ from hypotest.data.prompts import Chat, Prompt, TokenIds
 
 
 class PromptText(NamedTuple):
-    """`offsets` are each token's characters. A text's own BOS is cut off; that of a chat or of ids is the first token."""
+    """`offsets` are each token's characters. A BOS typed before a text is cut off; a chat or ids keep theirs."""
 
     text: str
     ids: Ids

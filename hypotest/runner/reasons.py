@@ -1,12 +1,13 @@
 """The sentences that say why a check or a hypothesis ended as it did. `runner.verdict` makes the decisions."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
 from hypotest.core.outcomes import Outcome, Verdict
 from hypotest.core.record import CheckRecord, ControlRecord, GapRecord
-from hypotest.core.wording import counted, independent, number, row_noun
+from hypotest.core.wording import counted, independent, listed, number, row_noun
 from hypotest.data.exploration import FEWEST_ROWS
 from hypotest.data.task import Task
 from hypotest.experiments.checks import Check
@@ -108,6 +109,22 @@ def too_few_rows(split: Split, task: Task) -> str:
         f"measurements hold for these prompts only. A verdict takes about 50 {noun}s for a strong effect, and some "
         "hundreds for a weak one."
     )
+
+
+def task_limits(task: Task, checks: list[Check]) -> Iterator[str]:
+    """Sentences for the scope, on what the task lacks."""
+    if not task.has_corrupt:
+        shares = listed(repr(check.claim) for check in checks if check.gap)
+        but = f", except that those of {shares} are shares of the experiment's own gap" * bool(shares)
+        yield f"The task has no corrupt prompts, so effects and thresholds are in the metric's units{but}."
+        if any(check.uses == "means" for check in checks):
+            yield "Means are over clean prompts."
+        if not any("foil" in row for row in task):
+            yield "With no foil either, the model was not shown to do the task."
+    if not task.has_answer:
+        yield "The task has no answers."
+    if task.without_contrast:
+        yield f"Left out, as the two sentences are the same: {counted(task.without_contrast, 'row')}."
 
 
 def for_verdict(verdict: Verdict, gap: GapRecord, checks: list[CheckRecord]) -> str:
