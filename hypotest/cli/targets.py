@@ -23,7 +23,9 @@ Keywords = Annotated[str, Option("-k", metavar="EXPR", help="Keep the hypotheses
 Top = Annotated[int | None, Option(metavar="N", help="For a circuit file: keep the N edges of largest absolute score.")]
 
 
-def task_of(prompts: Path | None, task: str | None, join: str, bos: bool, metric: str | None, columns: list[str] | None) -> Task | None:
+def task_of(
+    prompts: Path | None, task: str | None, join: str, bos: bool, metric: str | None, columns: list[str] | None
+) -> Task | None:
     """The task for circuit files, if one is named."""
     if options.columns_of(columns, prompts) or prompts or task:
         return options.task_of(prompts, task, join, bos, metric, columns)

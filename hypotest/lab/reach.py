@@ -19,7 +19,8 @@ def follows(lab: View, sites: Sequence[Site]) -> bool:
 
 def reaches_answer(lab: View, patched: Sequence[Site]) -> bool:
     """Whether it reaches END in some prompt without crossing the patched sites."""
-    architecture, chunk, reached = lab.architecture, lab.prompts.chunk(tuple(lab.rows.tolist())), lab.mask("DIFF" if lab.task.has_corrupt else None)
+    architecture, chunk = lab.architecture, lab.prompts.chunk(tuple(lab.rows.tolist()))
+    reached = lab.mask("DIFF" if lab.task.has_corrupt else None)
     free: dict[Point, Mask] = defaultdict(lambda: np.ones((*reached.shape, architecture.heads), bool))
     for site in patched:
         if point_of(site).kind != "neurons":

@@ -11,7 +11,7 @@ from hypotest.core.record import CheckRecord
 from hypotest.drawing import svg
 from hypotest.drawing.chart import Axis
 from hypotest.drawing.svg import label, path, tag
-from hypotest.report.formatting import effect_of, estimate_of, interval_of, limits_of, spoken, status_of
+from hypotest.report.formatting import effect_of, estimate_of, interval_of, limits_of, spoken, status_of, units_of
 from hypotest.report.looks import PASSING, look_of
 
 WIDTH, HEIGHT, TICKS, MARGIN = 300, 34, 16, 10
@@ -139,7 +139,6 @@ def effects_figure(checks: list[CheckRecord], interval: str) -> Markup:
             )
             parts.append(tag("g", *row, transform=f"translate(0 {y})"))
             y += strip.height
-    parts.append(
-        label(f"share of the gap, with its {interval} (shaded: passing; bars: controls)", left + WIDTH / 2, y + 12)
-    )
+    unit = f"effect {units_of(checks)}" if any(check.in_metric_units for check in checks) else "share of the gap"
+    parts.append(label(f"{unit}, with its {interval} (shaded: passing; bars: controls)", left + WIDTH / 2, y + 12))
     return svg.picture("Effects against thresholds and controls", left + WIDTH + 200, y + 24, *parts)

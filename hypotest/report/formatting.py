@@ -27,6 +27,14 @@ def interval_heading(result: Result) -> str:
     return "interval" if result.settings.test == "betting" else f"{100 * (1 - result.settings.alpha):.6g}% interval"
 
 
+def units_of(checks: list[CheckRecord]) -> str:
+    """To follow "Effects are"."""
+    if not any(check.in_metric_units for check in checks):
+        return "shares of the gap"
+    shares = listed(check.claim for check in checks if check.claim and not check.in_metric_units)
+    return "in the metric's units" + f" ({shares}: shares of the gap)" * bool(shares)
+
+
 def prompts_of(check: CheckRecord) -> str:
     """With the number of distinct clean prompts or clusters, where that is less."""
     fewer = check.independent is not None and check.independent < check.prompts
@@ -102,7 +110,7 @@ def tested_on(result: Result) -> str:
     count = task.other_graphs or 0
     graphs = f"{counted(count, 'other graph')} {'were' if count > 1 else 'was'}" if count else "No other graph was"
     return (
-        f"The checks used {counted(len(task.prompts), 'pair')}, with {counted(task.independent, unit)}. "
+        f"The checks used {counted(len(task.prompts), task.row_noun)}, with {counted(task.independent, unit)}. "
         f"{graphs} already tested on these rows."
     )
 

@@ -44,14 +44,22 @@ def _tokens(plan: Plan) -> Table:
         found = (f"{index - encoded.bos} '{tokens(encoded.prompts['clean'][index:][:1])}'" for index in indices)
         return f"{name} = {', '.join(found)}"
 
-    for column in ("clean", "corrupt"):
+    for column in prompts.columns[:2]:
         rows.add_row(column, text(tokens(encoded.prompts[column])))
     for column, answers in (("answer", encoded.answers), ("foil", encoded.foils)):
         more = f" and {len(answers) - LISTED_ANSWERS} more" * (len(answers) > LISTED_ANSWERS)
         rows.add_row(column, text(", ".join(f"'{tokens(ids)}'" for ids in answers[:LISTED_ANSWERS]) + more))
     used = [site.at for node in plan.hypothesis.circuit.nodes for site in node.sites if site.at]
     rows.add_row(
-        "positions", text("; ".join(map(position, dict.fromkeys([*plan.lab.task.positions, "DIFF", "END", *used]))))
+        "positions",
+        text(
+            "; ".join(
+                map(
+                    position,
+                    dict.fromkeys([*plan.lab.task.positions, *["DIFF"] * plan.lab.task.has_corrupt, "END", *used]),
+                )
+            )
+        ),
     )
     return rows
 

@@ -34,8 +34,9 @@ def result_view(result: Result) -> RenderableType:
         title += text("  (as expected)", "dim")
     body: list[RenderableType] = [text(result.statement, "italic"), text(result.reason), _checks(result)]
     if result.gap.clean and result.gap.outcome != Outcome.PASS:
-        clean, corrupt = (sum(values) / len(values) for values in (result.gap.clean, result.gap.corrupt))
-        body.append(text(f"Measured {result.settings.metric}: clean {clean:.3f}, corrupt {corrupt:.3f}."))
+        sides = {"clean": result.gap.clean, "corrupt": result.gap.corrupt}
+        means = ", ".join(f"{side} {sum(values) / len(values):.3f}" for side, values in sides.items() if values)
+        body.append(text(f"Measured {result.settings.metric}: {means}."))
     if result.verdict == Verdict.INCONCLUSIVE and result.gap.outcome == Outcome.PASS:
         body += _other_reasons(result)
     body += [_facts(check) for check in result.checks if check.facts]

@@ -5,6 +5,7 @@ from hypotest.core.outcomes import Outcome
 from hypotest.core.record import CheckRecord, GapRecord
 from hypotest.core.wording import counted, listed
 from hypotest.runner.plan.plan import Plan
+from hypotest.runner.reasons import task_limits
 from hypotest.stats.thresholds import FIRST_LOOK
 
 LISTED_PARTS = 6
@@ -20,6 +21,7 @@ def scope_of(plan: Plan, gap: GapRecord | None = None, family: int = 1) -> str:
         f"Covers {', '.join(hypothesis.claims)} for {lab.model.name} on prompts like those of {lab.task.name}"
         f"{corruption} ({lab.metric.name}{accuracy}), at alpha {hypothesis.alpha:.3g}{shared}."
     ]
+    sentences += task_limits(lab.task, [check for _, check in plan.checks])
     if not hypothesis.require_correct:
         sentences.append("The model was not required to prefer the answer to the foil.")
     if any(site.isolable for site in circuit.sites()) or (circuit.parts and circuit.edges):

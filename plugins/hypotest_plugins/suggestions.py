@@ -32,7 +32,11 @@ def largest(effects: Mapping[ht.Site, float], side: int) -> dict[ht.Site, float]
 def outsiders(lab: ht.Lab, sites: Sequence[ht.Site], mlps: bool) -> list[ht.Site]:
     """All other components, at the sites' positions and the task's."""
     own = [site.at for site in sites]
-    positions = [None] if None in own else dict.fromkeys([*own, "END", *(lab.task.positions or ["DIFF"] * lab.task.has_corrupt)])
+    positions = (
+        [None]
+        if None in own
+        else dict.fromkeys([*own, "END", *(lab.task.positions or ["DIFF"] * lab.task.has_corrupt)])
+    )
     components = [c for c in lab.architecture.all_heads() + lab.architecture.all_mlps() * mlps if c not in sites]
     return [site for at in positions for component in components if (site := component.placed(at)) not in sites]
 

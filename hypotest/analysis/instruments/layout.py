@@ -69,7 +69,7 @@ def default_positions(lab: Lab) -> list[str]:
     if len({(row.length, row.named, row.bos) for row in rows}) == 1:
         return token_positions(lab, lab.rows[0])
     named = sorted(lab.task.positions, key=lambda name: sum(dict(row.named)[name] for row in rows))
-    return [*named, "DIFF", "END"]
+    return [*named, *["DIFF"] * lab.task.has_corrupt, "END"]
 
 
 def token_positions(lab: Lab, row: int) -> list[str]:

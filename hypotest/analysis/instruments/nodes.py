@@ -31,6 +31,9 @@ def first_order(
     """
     listed = [positions] if positions is None or isinstance(positions, str | int) else positions
     parsed = [None if at is None else parse_position(at) for at in listed]
+    if parsed and not lab.task.has_corrupt:  # The gap is 1.
+        sites = _components(lab, parsed)
+        return dict(zip(sites, lab.attribute(sites, on, source, edits, steps).mean(1).tolist(), strict=True))
     return _first_order(lab, parsed, on, source, flattened(edits), steps)[0] if parsed else {}
 
 
@@ -62,10 +65,14 @@ def attribute_nodes(
     return verified(readout, gap, patching, verify, lambda index: Patch(grid.sites[index], patching.source))
 
 
+def _components(lab: Lab, positions: list[str | None]) -> list[Site]:
+    return [site.placed(position) for position in positions for site in layout.by_head(lab, mlps=True).sites]
+
+
 def _first_order(
     lab: Lab, positions: list[str | None], on: str, source: str, edits: Edits, steps: int
 ) -> tuple[dict[Site, float], Gap]:
-    sites = [site.placed(position) for position in positions for site in layout.by_head(lab, mlps=True).sites]
+    sites = _components(lab, positions)
     chunks = [lab] if edits else lab.chunks()  # an edit may hold a value for each of the lab's prompts
     effects, gap = attributed(lab, chunks, lambda chunk: chunk.attribute(sites, on, source, edits, steps))
     return dict(zip(sites, (np.hstack(effects).mean(1) / gap.mean).tolist(), strict=True)), gap

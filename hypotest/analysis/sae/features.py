@@ -32,7 +32,7 @@ class Candidate:
     feature: int
     effect: float
     clean: float
-    corrupt: float
+    corrupt: float | None
     examples: list[Example]
 
 
@@ -55,14 +55,14 @@ def candidates(sae: Attached, top: int = 10, examples: int = 3) -> list[Candidat
     if not (features := guesses.topk(min(SHORTLIST * top, int(guesses.count_nonzero()))).indices.tolist()):
         return []
     effects = (lab.run() - lab.run_many([sae.clamp(feature) for feature in features])).mean(axis=1) / gap
-    corrupt = tokens_at(lab, sae.site, on="corrupt")
+    corrupt = tokens_at(lab, sae.site, on="corrupt") if lab.task.has_corrupt else tokens
     on_clean, on_corrupt = (_activations(sae, given, features) for given in (tokens, corrupt))
     return [
         Candidate(
             features[index],
             float(effects[index]),
             tokens.share_of_prompts(on_clean[:, index] != 0),
-            corrupt.share_of_prompts(on_corrupt[:, index] != 0),
+            corrupt.share_of_prompts(on_corrupt[:, index] != 0) if lab.task.has_corrupt else None,
             _examples(sae, on_clean[:, index], examples),
         )
         for index in np.argsort(-np.abs(effects), kind="stable")[:top]

@@ -69,7 +69,7 @@ class Scheduler:
         wide = measured_gap(self.evidence, prompts).model_copy(
             update={"outcome": gap.outcome, "rounding": gap.rounding}
         )
-        return wide if np.isfinite([wide.clean, wide.corrupt]).all() else gap
+        return wide if np.isfinite(wide.clean + wide.corrupt).all() else gap
 
     def _untested(self) -> list[CheckRecord]:
         """A record for each experiment that could not plan, and for each check of a claim that no test covers."""

@@ -44,6 +44,7 @@ class Test:
             claim=check.claim,
             subject=f"{check.subject} against {controls.name}" if controls else check.subject,
             undecided=Undecided.WITHHELD,
+            in_metric_units=not (self.plan.lab.task.has_corrupt or check.gap),
             absolute=check.absolute,
             cut_short=False,
             nodes=[node.name for node in nodes],
@@ -87,7 +88,7 @@ class Test:
 
     def _conclude(self, outcome: Outcome, reason: str, within_noise: bool = False) -> None:
         if outcome != Outcome.INCONCLUSIVE and within_noise:
-            return self._withhold(f"{reason}, but {reasons.within_rounding(self._noise)}")
+            return self._withhold(f"{reason}, but {reasons.within_rounding(self._noise, self.record)}")
         if outcome == Outcome.FAIL and self._cannot_fail:
             return self._withhold(f"{reason}, but {self._cannot_fail}")
         self.record.outcome, self.record.reason = outcome, reason
