@@ -66,6 +66,7 @@ class PromptBatch:
 
     def activations(self, column: str) -> Activations:
         """The unedited run on a column of prompts, laid out as `beside(column)` is."""
+        self.prompts.check_has(column)
         return self.remember(("run", column), lambda: self.engine.activations(self.beside(column).chunk, column))
 
     def at_position(self, dense: Tensor, position: str | None) -> Tensor:

@@ -58,6 +58,8 @@ class Prompts(Encoder):
             return Locator(self.encoded[row], self.decode).tokens(position, on)
 
     def _check_names(self, position: str) -> None:
+        for name in position_names(position):
+            self.check_has(name)
         for name in (name for name in position_names(position) if name not in self.names):
             lacking = [index for index, row in enumerate(self.task) if f"@{name}" not in row]
             if 0 < len(lacking) < len(self.task):

@@ -28,7 +28,7 @@ def token_embedding(lab: View, beside: Sequence[Site]) -> Site:
 def reaches_answer(lab: View, patched: Sequence[Site], on: str) -> bool:
     """Whether it reaches END in one of the prompts `on` without crossing the patched sites."""
     architecture, chunk = lab.architecture, lab.prompts.chunk(tuple(lab.rows.tolist()), on)
-    reached = lab.mask("DIFF", on)
+    reached = lab.mask("DIFF" if lab.task.has_corrupt else None, on)
     free: dict[Point, Mask] = defaultdict(lambda: np.ones((*reached.shape, architecture.heads), bool))
     for site in patched:
         if point_of(site).kind != "neurons":

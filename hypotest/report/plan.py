@@ -61,6 +61,7 @@ def _positions(plan: Plan, row: int, on: str) -> Text:
 def _tokens(plan: Plan) -> Table:
     prompts, rows = plan.lab.prompts, table("", plan.lab.task.place(0))
     encoded = prompts.encoded[0]
+<<<<<<< HEAD
     for column in ("clean", "corrupt"):
         rows.add_row(column, text(_joined(prompts, encoded.prompts[column])))
     for column, answers in (("answer", encoded.answers), ("foil", encoded.foils)):
@@ -83,6 +84,34 @@ def _alignment(plan: Plan, row: int) -> Table:
         rows.add_row(on, text(_joined(prompts, encoded.prompts[on])))
         rows.add_row("  positions", _positions(plan, row, on))
         rows.add_row("  patched", text(f"{'; '.join(pairs)}; the others from the same token"))
+=======
+
+    def tokens(ids: tuple[int, ...]) -> str:
+        return "|".join(repr(token)[1:-1] for token in prompts.decode(ids))
+
+    def position(name: str) -> str:
+        indices = prompts.indices(0, name)
+        found = (f"{index - encoded.bos} '{tokens(encoded.prompts['clean'][index:][:1])}'" for index in indices)
+        return f"{name} = {', '.join(found)}"
+
+    for column in prompts.columns[:2]:
+        rows.add_row(column, text(tokens(encoded.prompts[column])))
+    for column, answers in (("answer", encoded.answers), ("foil", encoded.foils)):
+        more = f" and {len(answers) - LISTED_ANSWERS} more" * (len(answers) > LISTED_ANSWERS)
+        rows.add_row(column, text(", ".join(f"'{tokens(ids)}'" for ids in answers[:LISTED_ANSWERS]) + more))
+    used = [site.at for node in plan.hypothesis.circuit.nodes for site in node.sites if site.at]
+    rows.add_row(
+        "positions",
+        text(
+            "; ".join(
+                map(
+                    position,
+                    dict.fromkeys([*plan.lab.task.positions, *["DIFF"] * plan.lab.task.has_corrupt, "END", *used]),
+                )
+            )
+        ),
+    )
+>>>>>>> h-b
     return rows
 
 

@@ -72,7 +72,7 @@ def default_positions(lab: Lab) -> list[str]:
     rows = [lab.prompts.encoded[row] for row in lab.rows]
     if len({(row.length, row.shape("clean")[1], row.bos) for row in rows}) > 1:
         named = sorted(lab.task.positions, key=lambda name: sum(row.places("clean")[name][-1] for row in rows))
-        return [*named, "DIFF", "END"]
+        return [*named, *["DIFF"] * lab.task.has_corrupt, "END"]
     unequal = (row for row in rows if not row.lines_up("clean", "corrupt"))
     unmatched = {index for row in unequal for index in differing(row, "clean", "corrupt")}
     every = enumerate(token_positions(lab, lab.rows[0]))

@@ -23,6 +23,7 @@ from hypotest.stats.bootstrap import Design
 from hypotest.stats.thresholds import Look, looks_at
 
 BATCH = 32
+WITHOUT_CORRUPT = "Or test 'necessary', 'sufficient' or 'minimal' with experiments=[Ablation(method='mean')] or 'zero'."
 
 
 @dataclass(frozen=True)
@@ -86,12 +87,18 @@ def make_plan(
         hypothesis = hypothesis.replace(beats=_rival(hypothesis, registry))
         experiments = experiments_for(hypothesis, registry)
         checks, crashes = _checks(hypothesis, experiments)
+<<<<<<< HEAD
         if hypothesis.beats:
             with located("the rival"):
                 theirs, their_crashes = _checks(hypothesis.beats, experiments)
             crashes |= their_crashes
             checks += () if crashes else rivals.rival_checks(list(checks), hypothesis.beats, theirs, experiments)
             hypothesis = hypothesis.replace(claims=[*hypothesis.claims, rivals.CLAIM])
+=======
+        for owner, check in checks:
+            if experiments[owner].needs_corrupt:
+                hypothesis.task.require("corrupt", f"the claim {check.claim!r}, by {owner},", WITHOUT_CORRUPT)
+>>>>>>> h-b
         uses = {check.uses for _, check in checks if check.uses}
         lab, split = _rows(model, hypothesis, uses, registry, memory, read)
     used = {name: experiments[name] for name in [*(name for name, _ in checks), *crashes]}
