@@ -23,6 +23,11 @@ def _listed(entries: list[str] | None) -> list[str] | None:
     return [part.strip() for entry in entries for part in entry.split(",")] if entries else None
 
 
+def _numbers(entries: list[str] | None) -> list[int | str] | None:
+    """What is not a number is left for the instrument to refuse."""
+    return [int(part) if part.isdecimal() else part for part in _listed(entries) or ()] or None
+
+
 def sweep(
     kind: Annotated[str, Argument(metavar="KIND", help="One of the kinds above.")],
     prompts: options.Prompts = None,
@@ -32,16 +37,22 @@ def sweep(
         int | None, count("Exploration rows to use. Default: all of a file's, or 32 (probes: 128).")
     ] = None,
     all_rows: options.AllRows = False,
-    at: Annotated[str | None, _text("POSITION", "heads, mlps, paths, nodes: default all. probes: END.")] = None,
-    positions: Annotated[list[str] | None, _text("A,B", "positions, stream, nodes: the positions.")] = None,
+    at: Annotated[str | None, _text("POSITION", "Patching and attribution: default all. probes: END.")] = None,
+    positions: Annotated[list[str] | None, _text("A,B", "positions, stream, nodes, knockout-layers.")] = None,
     by_position: Annotated[bool, Option("--by-position", help="nodes: one estimate for each position.")] = False,
     sites: Annotated[list[str] | None, _text("A,B", "positions: what to patch. Default: every head.")] = None,
     direction: Annotated[str | None, _text("NAME", "denoise or noise. Default: denoise (paths: noise).")] = None,
     receivers: Annotated[list[str] | None, _text("A,B", "paths: sites such as a9.h9@END. Default: logits.")] = None,
     into: Annotated[str | None, _text("PORTS", "paths: default qkv. composition: q, k (default) or v.")] = None,
     through_mlps: Annotated[bool | None, Option(help="paths: let MLPs carry the change. Default: yes.")] = None,
-    steps: Annotated[int | None, count("nodes, edges: integrated gradients. fit-lens: default 100.", 0)] = None,
-    verify: Annotated[int | None, count("nodes, edges: how many to patch exactly. Default: 15.", 0)] = None,
+    steps: Annotated[int | None, count("Attribution: integrated gradients. fit-lens: default 100.", 0)] = None,
+    verify: Annotated[int | None, count("Attribution: how many to patch exactly. Default: 15.", 0)] = None,
+    layers: Annotated[list[str] | None, _text("A,B", "neurons: the layers. Default: all.")] = None,
+    subject: Annotated[str | None, _text("POSITION", "trace: the tokens to add noise to.")] = None,
+    restore: Annotated[str | None, _text("NAME", "trace: stream (the default), mlp or attention.")] = None,
+    noise: Annotated[float | None, _text("SCALE", "trace: in standard deviations. Default: 3.")] = None,
+    samples: Annotated[int | None, count("trace: draws of noise for each prompt. Default: 10 in all.")] = None,
+    window: Annotated[int | None, count("trace, knockout-layers: layers at once. Default: about a fifth.")] = None,
     on: Annotated[str | None, _text("COLUMN", "logits, lenses, pattern, attention: clean or corrupt.")] = None,
     lens: Annotated[str | None, _text("FOLDER", "A tuned lens, in the tuned-lens library's format.")] = None,
     text: Annotated[str | None, _text("FILE", "fit-lens: the text to fit on.")] = None,
@@ -49,8 +60,8 @@ def sweep(
     head: Annotated[str | None, _text("SITE", "pattern, qk, ov, composition: a head such as a9.h9.")] = None,
     bare: Annotated[bool, Option("--bare", help="qk, ov, copying: read embeddings without the first MLP.")] = False,
     row: Annotated[int | None, count("lens-tokens, pattern: the task's row, from 0.", 0)] = None,
-    query: Annotated[str | None, _text("POSITION", "attention: where from. Default: END.")] = None,
-    key: Annotated[str | None, _text("POSITION", "attention: where to.")] = None,
+    query: Annotated[str | None, _text("POSITION", "attention, knockouts: where from. Default: END.")] = None,
+    key: Annotated[str | None, _text("POSITION", "attention, knockout: where to.")] = None,
     sequences: Annotated[int | None, count("Head scores: how many random sequences. Default: 8.")] = None,
     length: Annotated[int | None, count("Head scores: tokens before the repeat. Default: 24.", 2)] = None,
     top: Annotated[int, count("How many of a ranking to show.")] = 15,
@@ -76,6 +87,8 @@ def sweep(
         **{"direction": direction, "receivers": _listed(receivers), "into": into, "through_mlps": through_mlps},
         **{"steps": steps, "verify": verify, "on": on, "lens": lens, "text": text, "label": label, "head": head},
         **{"row": row, "query": query, "key": key, "sequences": sequences, "length": length, "bare": bare or None},
+        **{"layers": _numbers(layers), "subject": subject, "restore": restore, "noise": noise, "samples": samples},
+        "window": window,
     }
     texts = _texts(kind, sentence, has_task=prompts is not None or task is not None)
     default = PROBE_ROWS if kind == "probes" else BUILT_IN_ROWS

@@ -9,14 +9,17 @@ from hypotest.analysis.instruments.attention import (
 )
 from hypotest.analysis.instruments.direct import attribute_logits
 from hypotest.analysis.instruments.edges import attribute_edges
+from hypotest.analysis.instruments.knockout import knock_out_heads, knock_out_layers
 from hypotest.analysis.instruments.lens import lens_tokens, logit_lens, tuned_lens
 from hypotest.analysis.instruments.lens_fitting import fit_tuned_lens
+from hypotest.analysis.instruments.neurons import attribute_neurons
 from hypotest.analysis.instruments.nodes import attribute_nodes, first_order
 from hypotest.analysis.instruments.probe import Probe, fit_probe
 from hypotest.analysis.instruments.probing import probe_layers
 from hypotest.analysis.instruments.progress import show_progress
 from hypotest.analysis.instruments.readout import Readout
 from hypotest.analysis.instruments.sweeps import patch_by_position, patch_heads, patch_mlps, patch_paths, patch_stream
+from hypotest.analysis.instruments.tracing import causal_trace
 from hypotest.analysis.instruments.weights import (
     HeadWeights,
     composition_scores,
@@ -34,7 +37,9 @@ __all__ = [
     "attention_pattern",
     "attribute_edges",
     "attribute_logits",
+    "attribute_neurons",
     "attribute_nodes",
+    "causal_trace",
     "composition_scores",
     "copying_scores",
     "duplicate_token_scores",
@@ -43,6 +48,8 @@ __all__ = [
     "fit_tuned_lens",
     "head_weights",
     "induction_scores",
+    "knock_out_heads",
+    "knock_out_layers",
     "lens_tokens",
     "logit_lens",
     "ov_circuit",

@@ -12,6 +12,7 @@ from hypotest.core.errors import InputError, choose
 from hypotest.lab.lab import Lab
 
 SHARE = "share of the gap"
+FIELLER = "Intervals are Fieller's for a ratio of means over prompts, each on its own."
 STEP_ROWS = 2048  # progress is shown after this many rows' worth of runs
 ROUNDING = 1e-5  # a gap below this share of the metric's size is fp32 noise
 Interval = tuple[np.ndarray, np.ndarray] | None
@@ -74,17 +75,21 @@ def baselines(lab: Lab) -> np.ndarray:
 class Gap:
     """The metric on the clean prompts less that on the corrupt ones, which is the unit of every effect."""
 
-    def __init__(self, lab: Lab, measured: Sequence[np.ndarray] = ()) -> None:
-        """`measured` holds each chunk's baselines, if the caller has taken them on its own way through the chunks."""
+    def __init__(self, lab: Lab, measured: Sequence[np.ndarray] = (), noised: bool = False) -> None:
+        """`measured` holds each chunk's baselines, if the caller has taken them on its own way through the chunks.
+
+        If they are `noised`, the clean prompts under noise stand in for the corrupt ones.
+        """
         self.lab = lab
+        self._unit, self._other = ("prompt", "noised") if noised else ("pair", "corrupt")
         self.clean, self.corrupt = np.concatenate(measured or [baselines(chunk) for chunk in lab.chunks()], axis=1)
         self.each = self.clean - self.corrupt
         self.mean = float(self.each.mean())
         if not abs(self.mean) > ROUNDING * np.abs([self.clean, self.corrupt]).mean():
             raise InputError(
                 f"{lab.task.name}: there is no gap to take a share of. The mean {lab.metric.name} is "
-                f"{self.clean.mean():.4g} on the clean prompts and {self.corrupt.mean():.4g} on the corrupt ones. "
-                "Choose a corruption that changes the model's answer."
+                f"{self.clean.mean():.4g} on the clean prompts and {self.corrupt.mean():.4g} on the {self._other} "
+                "ones. Choose a corruption that changes the model's answer."
             )
 
     def shares(self, runs: Sequence[Edits], patching: Patching) -> tuple[np.ndarray, Interval]:
@@ -94,11 +99,11 @@ class Gap:
         return changes.mean(-1) / self.mean, ratio_interval(changes, self.each)
 
     def note(self) -> str:
-        pairs = "one pair" if len(self.each) == 1 else f"{len(self.each)} distinct pairs"
-        warning = " The model does better on the corrupt prompts." * (self.mean < 0)
+        pairs = f"one {self._unit}" if len(self.each) == 1 else f"{len(self.each)} distinct {self._unit}s"
+        warning = f" The model does better on the {self._other} prompts." * (self.mean < 0)
         if len(self.each) > 1 and ratio_interval(self.each, self.each) is None:
             warning = " It cannot be told from zero, so the shares are unsteady and have no intervals."
-        means = f"{self.clean.mean():.3f} clean and {self.corrupt.mean():.3f} corrupt"
+        means = f"{self.clean.mean():.3f} clean and {self.corrupt.mean():.3f} {self._other}"
         return f"On {pairs}, {self.lab.metric.name} is {means}: a gap of {self.mean:.3f}.{warning}"
 
 

@@ -73,7 +73,8 @@ class Readout:
         for index in self.largest(top) if self.ranked else np.flatnonzero(np.isfinite(self.values)):
             cell = {"name": self.names.item(index), "value": self.values.item(index)}
             if self.interval is not None:
-                cell["interval"] = [bound.item(index) for bound in self.interval]
+                bounds = [_or_none(bound.item(index)) for bound in self.interval]
+                cell["interval"] = None if None in bounds else bounds
             cells.append(cell | {name: _or_none(column.item(index)) for name, column in self.columns.items()})
         return cells
 

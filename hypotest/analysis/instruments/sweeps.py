@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from hypotest.analysis.instruments import layout
-from hypotest.analysis.instruments.effects import SHARE, Gap, Patching, patching_of
+from hypotest.analysis.instruments.effects import FIELLER, SHARE, Gap, Patching, patching_of
 from hypotest.analysis.instruments.layout import Grid, Position, Positions
 from hypotest.analysis.instruments.readout import Readout
 from hypotest.core.edits import Edit, Patch, PatchPath
@@ -17,13 +17,13 @@ from hypotest.lab.lab import Lab
 
 def patch_heads(lab: Lab, at: Position | None = None, *, direction: str = "denoise") -> Readout:
     """Patch each head, at one position or at all."""
-    return _sweep(lab, "Patching heads", layout.by_head(lab, at), patching_of(direction))
+    return sweep(lab, "Patching heads", layout.by_head(lab, at), patching_of(direction))
 
 
 def patch_mlps(lab: Lab, at: Position | None = None, *, direction: str = "denoise") -> Readout:
     """Patch each MLP, at one position or at all."""
     grid = layout.by_layer([mlp.placed(at) for mlp in lab.architecture.all_mlps()])
-    return replace(_sweep(lab, "Patching MLPs", grid, patching_of(direction)), ranked=False)
+    return replace(sweep(lab, "Patching MLPs", grid, patching_of(direction)), ranked=False)
 
 
 def patch_by_position(
@@ -33,13 +33,13 @@ def patch_by_position(
     listed = lab.architecture.all_heads() if sites is None else lab.architecture.expand(parse_sites(sites))
     if not listed or any(site.at is not None or site.kind == "logits" for site in listed):
         raise InputError("sites lists the heads, MLPs or streams to patch, without positions, such as a9.h9 and m0.")
-    return _sweep(lab, "Patching by position", layout.by_position(lab, listed, positions), patching_of(direction))
+    return sweep(lab, "Patching by position", layout.by_position(lab, listed, positions), patching_of(direction))
 
 
 def patch_stream(lab: Lab, positions: Positions = None, *, direction: str = "denoise") -> Readout:
-    """Causal tracing: patch the residual stream that enters each block, at each position in turn."""
+    """Patch the residual stream that enters each block, at each position in turn."""
     grid = layout.by_position(lab, [Site("resid", layer) for layer in range(lab.architecture.layers)], positions)
-    return replace(_sweep(lab, "Patching the residual stream", grid, patching_of(direction)), as_grid=True)
+    return replace(sweep(lab, "Patching the residual stream", grid, patching_of(direction)), as_grid=True)
 
 
 def patch_paths(
@@ -63,10 +63,10 @@ def patch_paths(
     if not any(map(path, grid.sites)):
         raise InputError(f"no head or MLP comes before the receivers ({named or 'none were given'}).")
     entry = f" <{ports}>" if any(receiver.kind == "head" for receiver in targets) else ""
-    return _sweep(lab, f"Patching paths into {named}{entry}", grid, patching, path)
+    return sweep(lab, f"Patching paths into {named}{entry}", grid, patching, path)
 
 
-def _sweep(
+def sweep(
     lab: Lab, title: str, grid: Grid, patching: Patching, edit_of: Callable[[Site], Edit | None] | None = None
 ) -> Readout:
     """A site without an edit is not measured."""
@@ -75,5 +75,5 @@ def _sweep(
     shares, interval = gap.shares(edits, patching)
     blank = np.array([np.nan if edit is None else 0 for edit in edits])
     bounds = interval and (interval[0] + blank, interval[1] + blank)
-    notes = [gap.note(), *["Intervals are Fieller's for a ratio of means over pairs, each on its own."] * bool(bounds)]
+    notes = [gap.note(), *[FIELLER] * bool(bounds)]
     return grid.readout(f"{title} ({patching.name}{grid.where})", SHARE, shares + blank, bounds, notes=notes)
