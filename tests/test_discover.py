@@ -9,8 +9,10 @@ from typer.testing import CliRunner
 import hypotest as ht
 import tiny
 from hypotest.analysis.discovery.positions import candidate_positions
+from hypotest.analysis.discovery.roles import group
 from hypotest.analysis.discovery.rows import search_rows
 from hypotest.analysis.discovery.source import hypothesis_file
+from hypotest.analysis.discovery.wiring import wire
 from hypotest.cli import app
 from hypotest.runner.collect import hypotheses_in
 from hypotest.runner.session import Session
@@ -51,6 +53,57 @@ def test_the_known_circuit_is_found_with_its_positions_and_signs(mlps):
     worths = {str(site.component): worth for site, worth in found.worths.items()}
     assert {head: worths[head] for head in WIRING.shares} == pytest.approx(WIRING.shares, abs=0.08)
     assert ht.run(found.hypothesis, save=False).verdict == "survived"
+
+
+def links(circuit):
+    """Each (sender, receiver, port, sign), with the input taken as a whole."""
+    return {
+        (str(sender.component if sender.kind == "input" else sender), str(receiver), edge.into, edge.sign)
+        for edge in circuit.edges
+        for sender in circuit[edge.sender].sites
+        for receiver in circuit[edge.receiver].sites
+    }
+
+
+@pytest.mark.parametrize("mlps", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_the_known_edges_are_found_with_their_ports_and_signs(mlps):
+    task = ht.Task(list({row["clean"]: row for row in wired.task(100)}.values()))
+    found = discover(task, edges=True, mlps=mlps)
+    circuit, true = found.hypothesis.circuit, WIRING.hypothesis().circuit
+    assert links(circuit) == links(true) and circuit.mlps_given != mlps
+    plan = Session(save=False).plan("found", found.hypothesis)
+    lab = plan.lab.select(index for index, row in enumerate(task) if row["clean"] in found.found_on)
+    checks = {check.subject: check for _, check in plan.checks}
+    for subject, value in [("all edges", found.recovery), *found.effects.items()]:
+        measured = checks[str(subject)].measure(lab, [checks[str(subject)].candidate])
+        assert measured.mean() / lab.gaps().mean() == pytest.approx(value, abs=1e-4)
+
+
+@pytest.mark.slow
+def test_a_file_with_edges_survives(tmp_path, empty_folder):
+    (tmp_path / "pairs.jsonl").write_text("\n".join(map(json.dumps, wired.task(200))))
+    done = invoke("discover", "--edges", "--prompts", "pairs.jsonl", "--model", WIRING.save("model"))
+    assert done.exit_code == 0 and "along 11 edges" in done.output and "far from 1" not in done.output
+    (hypothesis,) = hypotheses_in(tmp_path / "discovered.py").values()
+    assert links(hypothesis.circuit) == links(WIRING.hypothesis().circuit)
+    result = ht.run(hypothesis)
+    assert (result.verdict, result.claims, result.untested) == ("survived", ["wired", "edges_sufficient"], [])
+
+
+def test_a_group_that_hides_an_edge_is_split(monkeypatch):
+    lab, true = ht.Lab(WIRING.model, wired.task(16), tokenizer=wired.TOKENIZER), WIRING.hypothesis().circuit
+    groups = [group(true[name].sites, true[name].sign) for name in ("labeller", "reader", "negative")]
+    groups.append(group(true["cue"].sites + true["movers"].sites, 1))
+    monkeypatch.setattr("hypotest.analysis.discovery.wiring.groups_by_role", lambda *_: groups)
+    wiring = wire(lab, dict.fromkeys(true.sites(), 1.0), False, lambda _: None)
+    assert {true["cue"].sites, true["movers"].sites} < {node.sites for node in wiring.circuit.parts}
+    assert wiring.recovery == pytest.approx(1, abs=0.1)
+
+
+def test_sites_with_no_clear_path_to_the_logits_are_refused():
+    lab = ht.Lab(WIRING.model, wired.task(16), tokenizer=wired.TOKENIZER)
+    with pytest.raises(ht.InputError, match="no path from the input to the logits"):
+        wire(lab, {ht.Site.parse(f"{WIRING.heads['junk'][-1]}@END"): 0.1}, False, lambda _: None)
 
 
 def test_a_task_without_named_positions():

@@ -16,12 +16,15 @@ if TYPE_CHECKING:
 
     from hypotest.analysis.discovery import Discovery
 
+FAR = 0.25  # from full recovery, which leaves little of the 0.3 that edges_sufficient allows
+
 
 def discover(
     prompts: options.Prompts = None,
     task: options.TaskName = None,
     output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="A new .py file.")] = Path("discovered.py"),
     mlps: Annotated[bool, Option("--mlps", help="Search the MLPs too. Otherwise they are given.")] = False,
+    edges: Annotated[bool, Option("--edges", help="Find the edges and ports too, from input to logits.")] = False,
     rows: Annotated[int, Option(metavar="N", help="Search on at most this many exploration rows.")] = 64,
     tolerance: Annotated[float, Option(metavar="SHARE", help="How far from 1 recovery may be on them.")] = 0.04,
     seed: Annotated[int, Option(min=0, metavar="N", help="The seed for the choice of rows.")] = 0,
@@ -52,6 +55,7 @@ def discover(
         rows=rows,
         tolerance=tolerance,
         mlps=mlps,
+        edges=edges,
         progress=lambda line: console(stderr=True).print(text(line, "dim")),
         metric=metric,
         seed=seed,
@@ -61,7 +65,10 @@ def discover(
     note_read(found.found_on)
     screen, fresh = console(), "" if found.fresh is None else f" {found.fresh} other pairs are left to test on."
     recovery = text(f"Recovery on the {len(found.found_on)} rows searched: {found.recovery:.2f}.{fresh}")
-    screen.print(Section(text(found.hypothesis.statement, "bold"), [_nodes(found), recovery]))
+    tables = [_nodes(found), *[_edges(found)] * edges]
+    screen.print(Section(text(found.hypothesis.statement, "bold"), [*tables, recovery]))
+    if edges and abs(found.recovery - 1) > FAR:
+        screen.print(text("That is far from 1, so the claim edges_sufficient may well not survive.", "yellow"))
     _check_output(output)
     write_atomically(output, hypothesis_file(found, output, prompts or given.name))
     command = ["hypotest", "run", str(output), *(word for plugin in plugins or () for word in ("-p", plugin))]
@@ -82,7 +89,17 @@ def _nodes(found: Discovery) -> Table:
     from hypotest.core.wording import number
 
     rows, circuit = table("node", "components (the recovery lost without each)"), found.hypothesis.circuit
-    for node in circuit.nodes:
+    for node in circuit.parts:
         listed = ", ".join(f"{site.component} ({number(found.worths[site])})" for site in node.sites)
         rows.add_row(text(node.name), text(listed))
+    return rows
+
+
+def _edges(found: Discovery) -> Table:
+    from hypotest.core.terminal import table, text
+    from hypotest.core.wording import number
+
+    rows = table("edge", "into", ">effect")
+    for edge, effect in found.effects.items():
+        rows.add_row(text(edge), text("" if edge.into == "qkv" else edge.into), text(number(effect)))
     return rows

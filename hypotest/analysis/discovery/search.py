@@ -1,18 +1,20 @@
 """From a task to a hypothesis: attribution, then pruning under exact checks."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
 
-import networkx as nx
-
+from hypotest.analysis.discovery.graphs import edge_graph, node_graph
 from hypotest.analysis.discovery.objective import Objective, Worths
 from hypotest.analysis.discovery.positions import starting_sites
 from hypotest.analysis.discovery.pruning import Pruning
 from hypotest.analysis.discovery.rows import FEWEST_TO_SEARCH, search_rows
+from hypotest.analysis.discovery.wiring import wire
+from hypotest.core.circuit import Edge
 from hypotest.core.errors import InputError, check_count
 from hypotest.core.sites import Site
+from hypotest.core.wording import counted
 from hypotest.data.task import Task
 from hypotest.experiments.hypothesis import Hypothesis
 from hypotest.lab.lab import Lab
@@ -26,7 +28,8 @@ MANY_SITES = 200  # above this, a round drops half of the sites, and below it a 
 class Discovery:
     """A circuit that is yet to be tested. `recovery` and `worths` are exact, on the rows that found it.
 
-    `fresh` counts the task's pairs that are left to test on; it is None for a generator.
+    `fresh` counts the task's pairs that are left to test on; it is None for a generator. With edges, `recovery` is
+    that of the edges alone, and `effects` has what each carries.
     """
 
     hypothesis: Hypothesis
@@ -34,6 +37,7 @@ class Discovery:
     worths: Worths
     found_on: list[str]
     fresh: int | None
+    effects: dict[Edge, float] = field(default_factory=dict)
 
 
 def discover(
@@ -43,13 +47,15 @@ def discover(
     rows: int = ROWS,
     tolerance: float = TOLERANCE,
     mlps: bool = False,
+    edges: bool = False,
     progress: Callable[[str], None] = lambda _: None,
     **options: Any,
 ) -> Discovery:
     """Find a small set of heads, each at its positions, that does the task with all other heads resampled.
 
     The search uses at most `rows` rows, on which recovery stays within `tolerance` of 1. `mlps` searches the MLPs too,
-    which are otherwise given. `progress` gets a line for each round. Other options are those of `ht.Lab`.
+    which are otherwise given. `edges` goes on to join the sites by edges, from the input to the logits. `progress` gets
+    a line for each round. Other options are those of `ht.Lab`.
     """
     check_count("rows", rows, FEWEST_TO_SEARCH)
     if not isinstance(tolerance, Real) or not 0 < tolerance < WIDEST_TOLERANCE:
@@ -59,14 +65,22 @@ def discover(
     lab.architecture.check_family("discovery")
     chosen, fresh = search_rows(lab, rows)
     progress(f"Searching on {len(chosen)} rows")
-    recovery, worths = _pruned(Objective(lab.select(chosen), mlps), tolerance, progress)
+    recovery, worths = _pruned(measure := Objective(lab.select(chosen), mlps), tolerance, progress)
+    graph, effects, claims, joined = node_graph(worths, mlps), dict[Edge, float](), ["sufficient"], ""
+    if edges:
+        wiring = wire(measure.lab, worths, mlps, progress)
+        if len(kept := wiring.circuit.sites()) < len(worths):
+            worths = measure.worths(kept)
+        (graph, effects), recovery = edge_graph(wiring), wiring.recovery
+        claims, joined = ["wired", "edges_sufficient"], f" along {counted(len(effects), 'edge')}"
     found_on = [lab.task.rows[row]["clean"] for row in chosen]
     hypothesis = Hypothesis(
-        f"The task {task.name} is done by {size_of(list(worths))}, with all others taken from the corrupt prompt.",
+        f"The task {task.name} is done by {size_of(list(worths))}{joined}, with all others taken from the corrupt "
+        "prompt.",
         model=model,
         task=task,
-        graph=_graph(worths, mlps),
-        claims=["sufficient"],
+        graph=graph,
+        claims=claims,
         found_on=found_on,
         metric=options.get("metric"),
         tokenizer=options.get("tokenizer"),
@@ -74,7 +88,7 @@ def discover(
         dtype=options.get("dtype"),
         backend=options.get("backend", "auto"),
     )
-    return Discovery(hypothesis, recovery, worths, found_on, None if generated else fresh)
+    return Discovery(hypothesis, recovery, worths, found_on, None if generated else fresh, effects)
 
 
 def _pruned(measure: Objective, tolerance: float, progress: Callable[[str], None]) -> tuple[float, Worths]:
@@ -99,16 +113,3 @@ def size_of(sites: list[Site]) -> str:
     kinds = [component.kind for component in {site.component for site in sites}]
     counts = {"head": kinds.count("head"), "MLP": kinds.count("mlp")}
     return " and ".join(f"{count} {word}{'s' * (count > 1)}" for word, count in counts.items() if count)
-
-
-def _graph(worths: Worths, mlps: bool) -> nx.DiGraph:
-    """A node for each position and sign, in the order of the tokens."""
-    graph = nx.DiGraph(mlps="ablated") if mlps else nx.DiGraph()
-    for position in dict.fromkeys(site.at for site in worths):
-        for negative in (False, True):
-            here = [str(s.component) for s, worth in worths.items() if s.at == position and (worth < 0) == negative]
-            name = f"{'against' if negative else 'for'} the answer" + (f" at {position}" if position else "")
-            attributes = ({"at": position} if position else {}) | ({"sign": "-"} if negative else {})
-            if here:
-                graph.add_node(name, components=here, **attributes)
-    return graph

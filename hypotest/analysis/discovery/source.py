@@ -3,33 +3,37 @@
 import os
 from pathlib import Path
 
+from hypotest.analysis.discovery.graphs import edge_attributes
 from hypotest.analysis.discovery.search import Discovery
+from hypotest.core.circuit import Edge
 from hypotest.core.sites import parse_site
 
 TEMPLATE = '''"""Found by hypotest discover, and not yet tested: `hypotest run` tests it on other prompts.
 
 On the {rows} rows in found_on, it recovers {recovery:.2f} of the gap. Beside each component is the recovery that the
-circuit loses there without it.
+circuit loses there without it.{about_edges}
 """
 
 {imports}import networkx as nx
 
 import hypotest as ht
 
-graph = nx.DiGraph({mlps})
-{nodes}
+graph = nx.{graph}({mlps})
+{parts}
 
 discovered = ht.Hypothesis(
     {statement},
     model={model},{settings}
     task={task},
     graph=graph,
-    claims=["sufficient"],
+    claims=[{claims}],
     found_on=[
 {found_on}
     ],
 )
 '''
+ABOUT_EDGES = """
+That is with all its components joined in every way. Beside each edge is what noising it costs the whole model."""
 HERE = "Path(__file__).resolve().parent"
 
 
@@ -44,12 +48,16 @@ def hypothesis_file(found: Discovery, file: Path, origin: Path | str) -> str:
     settings = hypothesis.model_options | {"metric": hypothesis.metric}
     if hypothesis.backend == "auto":
         del settings["backend"]
+    groups = [name for name, attributes in hypothesis.graph.nodes(data=True) if attributes]
     return TEMPLATE.format(
         rows=len(found.found_on),
         recovery=found.recovery,
         imports="from pathlib import Path\n\n" * (folder or isinstance(origin, Path)),
         mlps='mlps="ablated"' * hypothesis.circuit.direct,
-        nodes="\n".join(_node(found, name) for name in hypothesis.graph),
+        about_edges=ABOUT_EDGES * bool(found.effects),
+        graph=type(hypothesis.graph).__name__,
+        parts="\n".join([*(_node(found, name) for name in groups), *(_edge(*one) for one in found.effects.items())]),
+        claims=", ".join(map(_literal, hypothesis.claims)),
         statement=_literal(hypothesis.statement),
         model=_beside(Path(hypothesis.model), file) if folder else _literal(hypothesis.model),
         task=f"ht.{maker}({', '.join(arguments)})",
@@ -64,6 +72,12 @@ def _node(found: Discovery, name: str) -> str:
     lines = [f"{_literal(name)},", *(f"{key}={_literal(value)}," for key, value in attributes.items()), "components=["]
     lines += [f"    {_literal(text)},  # {found.worths[site]:+.3f}" for text, site in sites.items()]
     return "\n    ".join(["graph.add_node(", *lines, "],"]) + "\n)"
+
+
+def _edge(edge: Edge, effect: float) -> str:
+    attributes = (f"{key}={_literal(value)}" for key, value in edge_attributes(edge).items())
+    arguments = ", ".join([_literal(edge.sender), _literal(edge.receiver), *attributes])
+    return f"graph.add_edge({arguments})  # {effect:+.3f}"
 
 
 def _beside(path: Path, file: Path) -> str:
