@@ -196,6 +196,13 @@ class Variation(BaseModel):
     checks: list[CheckRecord] = []
 
 
+class Across(BaseModel):
+    """In a run on several models: the hypothesis's own name, and the model as it was given."""
+
+    hypothesis: str
+    model: str
+
+
 class Result(BaseModel):
     """The verdict on one hypothesis, with its evidence.
 
@@ -221,6 +228,7 @@ class Result(BaseModel):
     task: TaskRecord
     settings: Settings
     variations: list[Variation] = []
+    across: Across | None = None
 
     @property
     def as_expected(self) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 from collections.abc import Mapping
@@ -48,6 +49,12 @@ def open_model(
     _latest[:] = [_in_use.get(key) or ModelSource(model, families, *options)]
     _in_use[key] = _latest[0]
     return _latest[0]
+
+
+def release_others(source: ModelSource) -> None:
+    """Free the weights of any other model that is held only for having been opened last."""
+    _latest[:] = [latest for latest in _latest if latest is source]
+    gc.collect()
 
 
 def _unwrapped(model: Any) -> Any:
