@@ -25,7 +25,7 @@ def run(
     html: Html = None,
     force: options.Force = False,
     seed: options.Seed = None,
-    model: options.Model = None,
+    models: targets.Models = None,
     revision: options.Revision = None,
     dtype: options.Dtype = None,
     backend: options.Backend = None,
@@ -33,7 +33,7 @@ def run(
     memory: options.Memory = None,
     plugins: options.Plugins = None,
     vary: Annotated[bool, Option("--vary", help="Repeat under other ablations, corruptions and seeds.")] = False,
-    family: Annotated[bool, Option("--family", help="Divide alpha among the hypotheses of this run.")] = False,
+    family: Annotated[bool, Option("--family", help="Divide alpha among all the verdicts of this run.")] = False,
     thorough: Annotated[bool, Option("--thorough", help="Go on with every check after one has failed.")] = False,
     fresh: Annotated[bool, Option("--fresh", help="Measure again what is already stored.")] = False,
     test_prompts: options.TestPrompts = None,
@@ -63,9 +63,9 @@ def run(
 
         from hypotest.runner.session import Session
 
-        count = len(hypotheses) if family else 1
+        count = len(hypotheses) * len(models or [None]) if family else 1
         session = Session(
-            *(seed, model, device, memory, plugins or (), count, thorough, vary),
+            *(seed, None, device, memory, plugins or (), count, thorough, vary),
             revision=revision,
             dtype=dtype,
             backend=backend,
@@ -75,6 +75,7 @@ def run(
             prompts=test_prompts,
             require_correct=False if any_accuracy else None,
         )
+        hypotheses = session.on_models(hypotheses, models or ())
         try:
             session.run(hypotheses, lambda result: screen.print(result_view(result)))
             screen.print(summary(session.results), soft_wrap=True)

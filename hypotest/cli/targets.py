@@ -19,6 +19,10 @@ Paths = Annotated[
     list[str] | None, Argument(metavar="PATH[::NAME]...", help="Hypothesis files, folders or circuit files.")
 ]
 Examples = Annotated[list[str] | None, Option("--example", metavar="NAME", help="A bundled file, such as ioi, or all.")]
+Models = Annotated[
+    list[str] | None,
+    Option("--model", metavar="NAME", help="A hub name, NAME@REVISION or a folder. Repeat it to test on each."),
+]
 Keywords = Annotated[str, Option("-k", metavar="EXPR", help="Keep the hypotheses whose names match, as in pytest.")]
 Top = Annotated[int | None, Option(metavar="N", help="For a circuit file: keep the N edges of largest absolute score.")]
 

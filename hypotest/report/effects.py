@@ -41,8 +41,7 @@ class Strip:
         if axis.low < 0 < axis.high:
             grid.append(path(f"M{axis(0):.1f} 0V{HEIGHT}", svg.FAINT))
         grid += [label(words, x, HEIGHT + 8, font_size=10) for x, words in ticks if self.labelled]
-        fill = "white" if check.outcome == "inconclusive" else look.colour
-        dot = tag("circle", cx=axis(check.estimate), cy=HEIGHT // 2, r=4, fill=fill, stroke=look.colour, stroke_width=2)
+        dot = dot_of(check, axis(check.estimate), HEIGHT // 2)
         if check.controls:
             stem = path(f"M{axis(check.estimate):.1f} 2V{HEIGHT}", look.colour, 1.5)
             return [*grid, *_bars(check.controls.scores, check.estimate, axis), stem, dot]
@@ -51,6 +50,13 @@ class Strip:
     def figure(self) -> Markup:
         title = f"{self.check.subject}: {self.check.reason}"
         return svg.picture(title, WIDTH, self.height, *self.parts())
+
+
+def dot_of(check: CheckRecord, x: float, y: float) -> Markup:
+    """The estimate, which is hollow if the check is undecided."""
+    colour = look_of(status_of(check)).colour
+    fill = "white" if check.outcome == "inconclusive" else colour
+    return tag("circle", cx=x, cy=y, r=4, fill=fill, stroke=colour, stroke_width=2)
 
 
 def _passing(check: CheckRecord, axis: Axis) -> list[Markup]:
@@ -86,7 +92,7 @@ def _bars(scores: list[float], estimate: float, axis: Axis) -> Iterator[Markup]:
         yield tag("rect", x=own + index * BIN + 0.5, y=HEIGHT - height, width=BIN - 1, height=height, fill=fill)
 
 
-def _axis(checks: list[CheckRecord]) -> Axis:
+def axis_for(checks: list[CheckRecord], start: float = MARGIN, end: float = WIDTH - MARGIN) -> Axis:
     """An axis for these checks. A very wide interval is cut off, so that it does not squeeze the others."""
     values = [0.0]
     for check in checks:
@@ -94,8 +100,8 @@ def _axis(checks: list[CheckRecord]) -> Axis:
         values += check.controls.scores if check.controls else []
     low, high = min(values), max(values)
     reach = max(high - low, 0.5)
-    ends = [end for check in checks for end in check.interval or () if end is not None]
-    return Axis.around([*values, *(end for end in ends if low - reach < end < high + reach)], MARGIN, WIDTH - MARGIN)
+    bounds = [bound for check in checks for bound in check.interval or () if bound is not None]
+    return Axis.around([*values, *(bound for bound in bounds if low - reach < bound < high + reach)], start, end)
 
 
 def strips_of(checks: list[CheckRecord]) -> dict[tuple[str, str], list[Strip]]:
@@ -110,7 +116,7 @@ def _strips(group: list[tuple[int, CheckRecord]]) -> Iterator[Strip]:
     group = sorted(group, key=lambda entry: entry[1].controls is not None)
     for _, run in groupby(group, key=lambda entry: entry[0] if entry[1].controls else 0):
         sharing = dict(run)
-        axis, drawn = _axis(list(sharing.values())), [n for n, check in sharing.items() if check.estimate is not None]
+        axis, drawn = axis_for(list(sharing.values())), [n for n, one in sharing.items() if one.estimate is not None]
         labelled = {*drawn[ROWS_PER_TICKS - 1 :: ROWS_PER_TICKS], *drawn[-1:]}
         yield from (Strip(number, check, axis, number in labelled) for number, check in sharing.items())
 

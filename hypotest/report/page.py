@@ -11,7 +11,7 @@ from markupsafe import Markup
 from hypotest.core.outputs import write_output
 from hypotest.core.record import Record, Result
 from hypotest.drawing import svg
-from hypotest.report import circuit, effects, formatting, looks, methods, outcomes, plots, spread
+from hypotest.report import across, circuit, effects, formatting, looks, methods, outcomes, plots, spread
 
 
 @cache
@@ -28,7 +28,7 @@ def _templates() -> jinja2.Environment:
         "Counter": Counter,
         **{
             module.__name__.split(".")[-1]: module
-            for module in (circuit, effects, methods, outcomes, plots, spread, looks, formatting)
+            for module in (across, circuit, effects, methods, outcomes, plots, spread, looks, formatting)
         },
     }
     return environment
@@ -46,6 +46,6 @@ def write_page(record: Record, path: str | os.PathLike[str]) -> None:
     write_output(Path(path), page_html(record))
 
 
-def notebook_html(result: Result) -> str:
-    """A fragment whose styles apply to itself alone."""
-    return _templates().get_template("notebook.html").render(result=result)
+def notebook_html(*results: Result) -> str:
+    """A fragment whose styles apply to itself alone. Results on several models show the figure across them."""
+    return _templates().get_template("notebook.html").render(results=results)

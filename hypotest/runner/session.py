@@ -12,7 +12,7 @@ from rich.progress import Progress
 
 from hypotest.core.errors import InputError
 from hypotest.core.outputs import check_writable
-from hypotest.core.record import Record, Result, Variation
+from hypotest.core.record import Across, Record, Result, Variation
 from hypotest.core.record_files import home, new_record_path, record_of, save_record
 from hypotest.core.registry import Registry, registry_of
 from hypotest.core.terminal import progress_bars, text
@@ -20,7 +20,9 @@ from hypotest.data.exploration import is_exploration
 from hypotest.data.graph_key import graph_key
 from hypotest.data.history import History
 from hypotest.experiments.hypothesis import Hypothesis
+from hypotest.models.source import release_others
 from hypotest.runner import reasons
+from hypotest.runner.across import checked, labelled, on_model
 from hypotest.runner.evidence.evidence import Evidence, Executor, in_process
 from hypotest.runner.evidence.store import Store
 from hypotest.runner.plan.declarations import declared
@@ -73,14 +75,25 @@ class Session:
         self._stores: list[Store] = []
         self._history: History = History()
         self._graph_keys: dict[Hypothesis, str] = {}
+        self._labels: dict[Hypothesis, str] = {}  # of the models, in a run on several
         self.path: Path = new_record_path()
 
+    def on_models(self, hypotheses: dict[str, Hypothesis], models: Iterable[Any]) -> dict[str, Hypothesis]:
+        """Each hypothesis on each of the models, if there are any. On several, each is named `name[model]`.
+
+        They come model by model, so that each model is loaded once.
+        """
+        given, runs = labelled(models), {}
+        for label, model in given.items():
+            for name, hypothesis in hypotheses.items():
+                moved = runs[f"{name}[{label}]" if len(given) > 1 else name] = on_model(hypothesis, model)
+                if len(given) > 1:
+                    self._labels[moved] = label
+        return runs or hypotheses
+
     def plan(self, name: str, hypothesis: Hypothesis) -> Plan:
-        if not isinstance(hypothesis, Hypothesis):
-            raise InputError(f"expected an ht.Hypothesis, not {type(hypothesis).__name__}.")
+        hypothesis = checked(hypothesis) if self.model is None else on_model(hypothesis, self.model)
         changes: dict[str, Any] = {"alpha": hypothesis.alpha / self.family}
-        if self.model is not None:
-            changes |= {"model": self.model, "tokenizer": None, "revision": None}
         for setting in ("seed", "prompts", "require_correct", "revision", "dtype", "backend"):
             if (value := getattr(self, setting)) is not None:
                 changes[setting] = value
@@ -111,6 +124,8 @@ class Session:
             self._stores.pop().drop_provisional()
 
     def judge(self, plan: Plan, workers: Workers | None = None) -> Result:
+        if self._labels:
+            release_others(plan.lab.model)
         device = workers.device if workers else plan.lab.model.device
         test = partial(self._test, executor=workers or self.executor, device=device)
         result = result_of(plan, test(plan), self.family, device)
@@ -124,6 +139,8 @@ class Session:
         coming = {(name, self._graph_key(other)) for name, other in later.items()}
         before = self._history.other_graphs(prompts, result.name, graph, coming)
         result.task.other_graphs = len(before)
+        if (label := self._labels.get(hypothesis)) is not None:
+            result.across = Across(hypothesis=result.name.removesuffix(f"[{label}]"), model=label)
         self.results.append(result)
         if self.save:
             self._history.note_tested(prompts, result.name, graph, before)
