@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from hypotest.api import Result as Result
     from hypotest.api import read_record as read_record
     from hypotest.api import run as run
+    from hypotest.api import run_across as run_across
     from hypotest.core.architecture import Architecture as Architecture
     from hypotest.core.attributes import Attribute as Attribute
     from hypotest.core.circuit import Circuit as Circuit
@@ -71,7 +72,7 @@ _HOMES = {
     "experiments.matching": "matched_controls",
     "core.outcomes": "Outcome Verdict",
     "core.record": "Curve",
-    "api": "Result read_record run",
+    "api": "Result read_record run run_across",
     "data.task": "Task",
 }
 _SUBPACKAGES = {

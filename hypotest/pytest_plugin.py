@@ -21,7 +21,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add = parser.getgroup("hypotest").addoption
     add("--hypotest", action="store_true", help="Run each module-level ht.Hypothesis as a test.")
     add("--hypotest-seed", type=int, metavar="N", help="The seed for the order of rows and for controls.")
-    add("--hypotest-model", metavar="NAME", help="A hub name or a folder, in place of each hypothesis's model.")
+    add("--hypotest-model", action="append", metavar="NAME", help="A hub name or a folder. Repeat it to test on each.")
     add("--hypotest-revision", metavar="NAME", help="A branch, tag or commit of a model on the hub.")
     add("--hypotest-dtype", metavar="NAME", help="float32, bfloat16 or float16.")
     add("--hypotest-backend", metavar="NAME", help="auto, packed or trace.")
@@ -44,6 +44,7 @@ class Run:
     def __init__(self, config: pytest.Config) -> None:
         from hypotest.core.errors import InputError
         from hypotest.core.outputs import check_replaceable, check_writable
+        from hypotest.runner.across import labelled
         from hypotest.runner.session import Session
 
         given = config.option
@@ -52,9 +53,10 @@ class Run:
             raise pytest.UsageError("--hypotest-html needs one process, as each worker of -n keeps its own record.")
         if self.html and self.html.suffix.lower() not in (".html", ".htm"):
             raise pytest.UsageError(_shown(f"--hypotest-html takes a name such as report.html, not {self.html.name}."))
-        names = "seed", "model", "revision", "dtype", "backend", "device", "fresh", "prompts"
+        names = "seed", "revision", "dtype", "backend", "device", "fresh", "prompts"
         options = {name: getattr(given, f"hypotest_{name}") for name in names}
         try:
+            self.models = list(labelled(given.hypotest_model or ()))
             self.session = Session(plugins=given.hypotest_plugin, **options)
             check_writable(self.session.path)
             if self.html:
@@ -83,7 +85,16 @@ class Run:
         if not isinstance(collector, pytest.Module) or not issubclass(type(obj), Hypothesis):
             return None
         first = next(key for key, value in vars(collector.obj).items() if value is obj)
-        return [HypothesisItem.from_parent(collector, name=name, hypothesis=obj)] if name == first else []
+        return self.items(collector, {name: obj}) if name == first else []
+
+    def items(self, parent: pytest.Collector, hypotheses: dict[str, Any]) -> list[HypothesisItem]:
+        runs = self.session.on_models(hypotheses, self.models)
+        return [HypothesisItem.from_parent(parent, name=name, hypothesis=one) for name, one in runs.items()]
+
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        """Model by model, so that one is loaded at a time."""
+        if len(self.models) > 1:
+            items.sort(key=lambda i: self.models.index(i.hypothesis.model) if isinstance(i, HypothesisItem) else -1)
 
     def judge(self, item: HypothesisItem) -> Result:
         """A model stays loaded for as long as a later test names it."""
@@ -134,8 +145,7 @@ class HypothesisFile(pytest.File):
             found = hypotheses_in(self.path)
         except InputError as error:
             raise self.CollectError(_shown(error)) from error
-        for name, hypothesis in found.items():
-            yield HypothesisItem.from_parent(self, name=name, hypothesis=hypothesis)
+        yield from _run_of(self).items(self, found)
 
 
 class HypothesisItem(pytest.Item):
@@ -150,10 +160,8 @@ class HypothesisItem(pytest.Item):
         from hypotest.core.errors import InputError
         from hypotest.report.terminal import plain_text
 
-        run = self.config.pluginmanager.get_plugin("hypotest-run")
-        assert isinstance(run, Run)
         try:
-            result = run.judge(self)
+            result = _run_of(self).judge(self)
         except InputError as error:
             raise pytest.fail.Exception(_shown(error), pytrace=False) from None
         self.user_properties.append(("verdict", result.verdict.value))
@@ -164,6 +172,12 @@ class HypothesisItem(pytest.Item):
     def reportinfo(self) -> tuple[Path, int, str]:
         file, _, line = self.hypothesis.place.rpartition(":")
         return self.path, int(line) - 1 if Path(file).resolve() == self.path.resolve() else 0, self.name
+
+
+def _run_of(node: pytest.Item | pytest.Collector) -> Run:
+    run = node.config.pluginmanager.get_plugin("hypotest-run")
+    assert isinstance(run, Run)
+    return run
 
 
 def _shown(message: object) -> str:

@@ -9,7 +9,7 @@ def check(
     example: targets.Examples = None,
     keywords: targets.Keywords = "",
     seed: options.Seed = None,
-    model: options.Model = None,
+    models: targets.Models = None,
     revision: options.Revision = None,
     dtype: options.Dtype = None,
     backend: options.Backend = None,
@@ -32,10 +32,10 @@ def check(
     from hypotest.runner.session import Session
 
     session = Session(
-        seed, model, plugins=plugins or (), prompts=test_prompts, revision=revision, dtype=dtype, backend=backend
+        seed, plugins=plugins or (), prompts=test_prompts, revision=revision, dtype=dtype, backend=backend
     )
     crashed = False
-    for name, hypothesis in hypotheses.items():
+    for name, hypothesis in session.on_models(hypotheses, models or ()).items():
         plan = session.plan(name, hypothesis)
         crashed |= bool(plan.crashes)
         console().print(plan_view(plan))
