@@ -24,8 +24,8 @@ COLUMNS, LEFT, WIDTH, TOP, BOTTOM = 3, 76, 280, 46, 196  # of panels, and of a p
 LONGEST_NAME, LINE_CHARACTERS = 120, 52
 VERDICTS = {Verdict.FALSIFIED: "fail", Verdict.INCONCLUSIVE: "open", Verdict.SURVIVED: "pass"}
 KEY = (
-    "Effects are shares of each model's own gap, and are left out where that is not established.",
-    "Green passes, red fails, hollow is undecided, and shading is the passing side. A dot with no bar stopped early.",
+    "Green passes, red fails, hollow is undecided, and shading is the passing side. A bar is the {interval},",
+    "which a check that stopped early lacks. A model that is not shown to do the task has no effects.",
 )
 
 
@@ -49,16 +49,18 @@ def series_of(results: Iterable[Result]) -> dict[str, list[Result]]:
 
 def across_figure(results: Sequence[Result]) -> Markup:
     shared, names = _without_prefix([result.across.model for result in results if result.across])
-    x = Axis.of_names([_ending(name) for name in names], LEFT, LEFT + max(WIDTH, 14 * len(names)))
-    x_label, quantity = f"model: {_ending(shared)}…" if shared else "model", f"effect, {interval_heading(results[0])}"
+    x = Axis.of_names([_ending(name) for name in names], LEFT, LEFT + max(WIDTH, 20 * len(names)))
+    x_label = f"model: {_ending(shared)}…" if shared else "model"
+    quantity = "share of its own gap" if any(result.gap.corrupt for result in results) else "effect"
     panels = [_verdicts(results, x), _gaps(results, x), *(_effects(own, x, quantity) for own in _checks(results))]
-    width, height, parts = x.end + 12, BOTTOM + x.depth + 8, []
+    width, height, parts = x.end + 28, BOTTOM + x.depth + 8, []
     for number, panel in enumerate(panels):
         row, column = divmod(number, COLUMNS)
         drawn = *_heading(panel), *panel.behind, *frame(x, panel.y, x_label, panel.quantity), *panel.marks
         parts.append(tag("g", *drawn, transform=f"translate({column * width:.0f} {row * height:.0f})"))
     below = -(-len(panels) // COLUMNS) * height
-    parts += [label(line, 4, below + 4 + 15 * index, "start") for index, line in enumerate(KEY)]
+    key = (line.format(interval=interval_heading(results[0])) for line in KEY)
+    parts += [label(line, 4, below + 4 + 15 * index, "start") for index, line in enumerate(key)]
     return svg.picture("Verdicts and effects across models", min(COLUMNS, len(panels)) * width, below + 32, *parts)
 
 
@@ -128,7 +130,7 @@ def _interval(check: CheckRecord, x: float, y: Axis) -> list[Markup]:
     if check.interval is None:
         return []
     low, high = (y(edge if end is None else end) for end, edge in zip(check.interval, (y.low, y.high), strict=True))
-    caps = "".join(f"M{x - 5:.1f} {end:.1f}h10" for end in (low, high) if TOP < end < BOTTOM)
+    caps = "".join(f"M{x - 8:.1f} {end:.1f}h16" for end in (low, high) if TOP < end < BOTTOM)
     return [path(f"M{x:.1f} {low:.1f}V{high:.1f}{caps}", look_of(check.outcome).colour, 1.5)]
 
 

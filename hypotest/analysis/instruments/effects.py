@@ -9,6 +9,7 @@ from scipy.special import stdtrit
 from hypotest.analysis.instruments.progress import tracked
 from hypotest.core.edits import Edits
 from hypotest.core.errors import InputError, choose
+from hypotest.core.wording import counted
 from hypotest.lab.lab import Lab
 
 SHARE = "share of the gap"
@@ -68,12 +69,15 @@ def mean_note(count: int, unit: str = "prompts") -> str:
 
 
 def baselines(lab: Lab) -> np.ndarray:
-    """The unedited metric [clean and corrupt, rows]."""
-    return np.stack([lab.run(on=on) for on in ("clean", "corrupt")])
+    """The unedited metric [clean and corrupt, rows], or [clean, rows] for a task without corrupt prompts."""
+    return np.stack([lab.run(on=on) for on in ("clean", "corrupt") if on in lab.prompts.columns])
 
 
 class Gap:
-    """The metric on the clean prompts less that on the corrupt ones, which is the unit of every effect."""
+    """The metric on the clean prompts less that on the corrupt ones, which is the unit of every effect.
+
+    Without corrupt prompts it is 1, so effects are in the metric's units.
+    """
 
     def __init__(self, lab: Lab, measured: Sequence[np.ndarray] = (), noised: bool = False) -> None:
         """`measured` holds each chunk's baselines, if the caller has taken them on its own way through the chunks.
@@ -82,10 +86,12 @@ class Gap:
         """
         self.lab = lab
         self._unit, self._other = ("prompt", "noised") if noised else ("pair", "corrupt")
-        self.clean, self.corrupt = np.concatenate(measured or [baselines(chunk) for chunk in lab.chunks()], axis=1)
-        self.each = self.clean - self.corrupt
+        scores = np.concatenate(measured or [baselines(chunk) for chunk in lab.chunks()], axis=1)
+        self.clean, self.corrupt, self._paired = scores[0], scores[-1], len(scores) > 1
+        self.each = self.clean - self.corrupt if self._paired else np.ones(len(self.clean))
+        self.quantity = SHARE if self._paired else f"{lab.metric.name} lost"
         self.mean = float(self.each.mean())
-        if not abs(self.mean) > ROUNDING * np.abs([self.clean, self.corrupt]).mean():
+        if self._paired and not abs(self.mean) > ROUNDING * np.abs([self.clean, self.corrupt]).mean():
             raise InputError(
                 f"{lab.task.name}: there is no gap to take a share of. The mean {lab.metric.name} is "
                 f"{self.clean.mean():.4g} on the clean prompts and {self.corrupt.mean():.4g} on the {self._other} "
@@ -99,6 +105,8 @@ class Gap:
         return changes.mean(-1) / self.mean, ratio_interval(changes, self.each)
 
     def note(self) -> str:
+        if not self._paired:
+            return f"On {counted(len(self.each), 'prompt')}, {self.lab.metric.name} is {self.clean.mean():.3f}."
         pairs = f"one {self._unit}" if len(self.each) == 1 else f"{len(self.each)} distinct {self._unit}s"
         warning = f" The model does better on the {self._other} prompts." * (self.mean < 0)
         if len(self.each) > 1 and ratio_interval(self.each, self.each) is None:

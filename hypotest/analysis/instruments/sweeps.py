@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from hypotest.analysis.instruments import layout
-from hypotest.analysis.instruments.effects import FIELLER, SHARE, Gap, Patching, patching_of
+from hypotest.analysis.instruments.effects import FIELLER, Gap, Patching, patching_of
 from hypotest.analysis.instruments.layout import Grid, Position, Positions
 from hypotest.analysis.instruments.readout import Readout
 from hypotest.core.edits import Edit, Patch, PatchPath
@@ -76,4 +76,4 @@ def sweep(
     blank = np.array([np.nan if edit is None else 0 for edit in edits])
     bounds = interval and (interval[0] + blank, interval[1] + blank)
     notes = [gap.note(), *[FIELLER] * bool(bounds)]
-    return grid.readout(f"{title} ({patching.name}{grid.where})", SHARE, shares + blank, bounds, notes=notes)
+    return grid.readout(f"{title} ({patching.name}{grid.where})", gap.quantity, shares + blank, bounds, notes=notes)
