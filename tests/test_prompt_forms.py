@@ -81,7 +81,9 @@ def test_rows_that_cannot_be_tokenised_are_named_and_counted(row, tokenizer, mes
         Prompts(ht.Task([row] * 3), tokenizer, 64)
 
 
-@pytest.mark.parametrize(("given", "bos", "expected"), [([3, 4], True, (0, 3, 4)), ([0, 3, 4], True, (0, 3, 4)), ([3, 4], False, (3, 4))])
+@pytest.mark.parametrize(
+    ("given", "bos", "expected"), [([3, 4], True, (0, 3, 4)), ([0, 3, 4], True, (0, 3, 4)), ([3, 4], False, (3, 4))]
+)
 def test_ids_get_one_bos(given, bos, expected):
     assert encoded({"clean": given}, bos=bos).prompts["clean"] == expected
 
@@ -109,5 +111,8 @@ def test_every_form_scores_as_its_text_and_is_split_recorded_and_remembered(form
     assert (result.task.found_on_rows, result.task.read_rows) == (2, 1)
     assert {prompt.row for prompt in result.task.prompts} <= set(fresh[3:])
     first = result.task.prompts[0]
-    assert (first.clean, first.answer) == (str(task.rows[first.row]["clean"]), [f"token ids {rows[first.row]['answer_id']}"])
+    assert (first.clean, first.answer) == (
+        str(task.rows[first.row]["clean"]),
+        [f"token ids {rows[first.row]['answer_id']}"],
+    )
     assert ("chat template" in methods_of(result, {})) == (form is chat)

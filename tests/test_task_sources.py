@@ -145,7 +145,10 @@ def test_bad_rows_of_every_kind_are_counted_together():
 
 def test_the_hash_of_each_form_of_prompt_is_fixed():
     prompts = "a  b", TokenIds((1, 2)), Chat((("user", "a"), ("assistant", "b")))
-    assert list(map(text_key, prompts)) == ["c8687a08aa5d6ed2", *map(text_key, ["token ids [1, 2]", "user: a assistant: b"])]
+    assert list(map(text_key, prompts)) == [
+        "c8687a08aa5d6ed2",
+        *map(text_key, ["token ids [1, 2]", "user: a assistant: b"]),
+    ]
 
 
 def workbook(**sheets):
@@ -176,7 +179,9 @@ def test_an_answer_that_a_spreadsheet_has_converted_is_refused(cell):
 def test_a_file_that_unpacks_past_a_limit_is_refused(monkeypatch, name, limit, value):
     monkeypatch.setattr(binary_rows, limit, value)
     with pytest.raises(InputError, match="unpacks to more than the limit"):
-        through(name, [{"clean": "a" * 1000 + str(index % 2 if name == "a.parquet" else index)} for index in range(200)])
+        through(
+            name, [{"clean": "a" * 1000 + str(index % 2 if name == "a.parquet" else index)} for index in range(200)]
+        )
 
 
 @pytest.mark.parametrize("name", ["a.parquet", "a.xlsx"])
@@ -207,7 +212,13 @@ def pair(good, bad, **more):
             ["I know", None, " who you saw.", " that you saw."],
         ),
         (
-            pair("Al has it.", "Al have it.", one_prefix_prefix="Al", one_prefix_word_good="has", one_prefix_word_bad="have"),
+            pair(
+                "Al has it.",
+                "Al have it.",
+                one_prefix_prefix="Al",
+                one_prefix_word_good="has",
+                one_prefix_word_bad="have",
+            ),
             ["Al", None, "has", "have"],
         ),
         (

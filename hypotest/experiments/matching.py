@@ -42,12 +42,13 @@ def matched_controls(circuit: Circuit, architecture: Architecture) -> Controls:
 
 
 def _bins(lab: Lab, circuit: Circuit) -> dict[int, np.ndarray]:
-    """For each layer with named neurons: every neuron's bin, by how much it differs between clean and corrupt."""
+    """For each layer with named neurons: every neuron's bin, by how far clean is from corrupt, or else from zero."""
     lab, bins, named = lab.calibration, {}, [site for site in circuit.sites() if site.kind == "neuron"]
+    source = "corrupt" if lab.task.has_corrupt else "zero"
     for layer, group in groupby(named, lambda site: site.layer):
         own = list(group)
         sites = [Site("neurons", layer, at=at) for at in dict.fromkeys(site.at for site in own)]
-        pairs = zip(lab.read(sites), lab.read(sites, edits=Patch(sites)), strict=True)
+        pairs = zip(lab.read(sites), lab.read(sites, edits=Patch(sites, source)), strict=True)
         sizes = sum((clean - corrupt).square().flatten(0, -2).sum(0).cpu().numpy() for clean, corrupt in pairs)
         ranks = np.argsort(np.argsort(-sizes, kind="stable"))
         size = max(BIN, SPARE * len({site.neuron for site in own}))

@@ -54,14 +54,16 @@ class Encoder:
             ids = self._before(row[column], given + given_foils, endings)
             tokenised[column] = self._tokenised(row[column], ids, bos)
         tokenised.setdefault("corrupt", tokenised["clean"])
-        if not tokenised["clean"].ids:
-            raise InputError("the prompt has no tokens.")
         prompts = {column: (self.tokenizer.bos_token_id,) * bos + found.ids for column, found in tokenised.items()}
         answers, foils = (tuple(dict.fromkeys(ids)) for ids in (endings[: len(given)], endings[len(given) :]))
         if not set(answers).isdisjoint(foils) or not all(answers + foils):
             raise InputError("the tokenizer does not tell the answer from the foil.")
-        if (length := len(prompts["clean"]) + max(map(len, answers + foils), default=1) - 1) > self.context:
-            raise InputError(f"the prompt takes {length} tokens, and the model's context holds {self.context}.")
+        for column, ids in prompts.items():
+            name = "the prompt" if column == "clean" else column
+            if not tokenised[column].ids:
+                raise InputError(f"{name} has no tokens.")
+            if (length := len(ids) + max(map(len, answers + foils), default=1) - 1) > self.context:
+                raise InputError(f"{name} takes {length} tokens, and the model's context holds {self.context}.")
         return Encoded(
             prompts, answers, foils, named_tokens(row, self._positions, tokenised, counted, self.decode), bos
         )

@@ -25,14 +25,6 @@ class Prompts(Encoder):
         self.names, self.columns = [*BUILT_IN_POSITIONS, *task.positions], ["clean", *self.corruptions]
         self.encoded = self.encode_all()
         self._start_caches()
-        for index, row in enumerate(self.encoded):
-            for column, ids in row.prompts.items():
-                if (length := len(ids) + max(map(len, row.branches), default=0)) > context:
-                    raise InputError(
-                        f"{task.place(index)}: {column} takes {length} tokens, and the model's context holds {context}."
-                    )
-                if len(ids) == row.bos:
-                    raise InputError(f"{task.place(index)}: {column} has no tokens.")
 
     def _start_caches(self) -> None:
         self._chunk = lru_cache(maxsize=64)(self._new_chunk)

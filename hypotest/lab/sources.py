@@ -25,6 +25,7 @@ def source_values(batch: PromptBatch, name: str, point: Point) -> Tensor:
 
     Each token has its counterpart's.
     """
+    batch.prompts.check_has(name)
     choose("source", name, [*batch.prompts.columns, "mean", "zero"])
     engine, chunk = batch.engine, batch.chunk
     if name == "zero":

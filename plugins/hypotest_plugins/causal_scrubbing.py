@@ -31,6 +31,7 @@ class CausalScrubbing(ht.Experiment):
 
     name = "causal_scrubbing"
     claims = ("scrubbed",)
+    needs_corrupt = True
     node_attributes = (ht.Attribute("depends_on", lambda value, _: ht.Attribute.listed(value)),)
     rank = 4
 

@@ -46,6 +46,7 @@ class Interchange(ht.Experiment):
     name = "interchange"
     claims = ("encodes", "wired")
     node_attributes = (SUBSPACE, BASIS)
+    needs_corrupt = True
     rank = 1
 
     accuracy: float = 0.5

@@ -25,6 +25,8 @@ def edge_checks(hypothesis: ht.Hypothesis, role: str, threshold: float, on: str)
         link = PartialEdge(circuit, edge, on)
         if not roles_of(circuit, edge) <= WHOLE | ENDS.keys() or [node.role for node in link.partial[:1]] != [role]:
             continue
+        if link.nodes[0].role != "direction":
+            hypothesis.task.require("corrupt", f"the edge {edge}")
         for node in link.partial:
             if len(node.sites) > 1:
                 raise ht.InputError(f"edge {edge}: an edge joins a direction at one site, and {node.name} has several.")

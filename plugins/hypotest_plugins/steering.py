@@ -57,7 +57,9 @@ DIRECTION = ht.Attribute(
 class Steering(ht.Experiment):
     """Half the spread from dose -1 to 1 must be over `contributes` of the gap, and no step may fall by over `dip`.
 
-    `on` names the prompts that are steered. `off_target` holds the unrelated texts on which side effects are measured.
+    `on` names the prompts that are steered, which are the clean ones if there are no others. `off_target` holds the
+    unrelated texts on which side effects are measured.
+
     Projecting the direction out of the clean prompts must cost over `necessary` of the gap, and an edge to or from it
     must carry over `wired`.
     """
@@ -86,8 +88,11 @@ class Steering(ht.Experiment):
         return {f"on {other}": replace(self, on=other)}
 
     def checks(self, hypothesis: ht.Hypothesis) -> Iterator[ht.Check]:
+        on = self.on if hypothesis.task.has_corrupt else "clean"
         for node in hypothesis.circuit.with_role("direction"):
-            doser, vector = Doser(Directions.of(node), node.sign, self.on), node.attributes["direction"].vector
+            doser, vector = Doser(Directions.of(node), node.sign, on), node.attributes["direction"].vector
+            if vector is None and not doser.directions.direction.positive:
+                hypothesis.task.require("corrupt", f"ht.Direction() on {node.name!r}", "Or give it texts or a vector.")
             given, width = vector is not None, hypothesis.architecture.width
             if given and (shape := tuple(np.shape(vector))) not in ((width,), (len(node.sites), width)):
                 raise ht.InputError(f"node {node.name!r}: its vector must have the shape [{width}], not {list(shape)}.")
@@ -108,7 +113,7 @@ class Steering(ht.Experiment):
                 )
             notes = partial(doser.removal_notes, name=node.name)
             yield check("necessary", f"{node.name}, projected out", doser.drop, above=self.necessary, notes=notes)
-        yield from edge_checks(hypothesis, "direction", self.wired, self.on)
+        yield from edge_checks(hypothesis, "direction", self.wired, on)
 
 
 @dataclass(frozen=True)
@@ -144,10 +149,11 @@ class Doser:
         parts = directions.parts(lab, None) / len(directions.sites)
         added = [list(map(ht.Add, directions.on_texts, dose * parts)) for dose in (DOSES[0], DOSES[-1])]
         facts: dict[str, float | str] = {
-            "probe accuracy on held-out prompts": directions.probe_accuracy(lab),
             "off-target KL (nats)": -float(lab.on_texts(unrelated).run_many(added).mean()),
             "norm": float(np.linalg.norm(vector)),
         }
+        if lab.task.has_corrupt:
+            facts["probe accuracy on held-out prompts"] = directions.probe_accuracy(lab)
         if lab.architecture.heads and len(directions.sites) == 1:
             facts["share that goes straight to the unembedding"] = self.direct_share(lab)
         if reversed_rows := int((directions.orientation(lab).signs[lab.rows] < 0).sum()):
@@ -177,7 +183,7 @@ class Doser:
             for controls in self.directions.controls()
             if not controls.missing
         }
-        label = "change, as a share of the gap"
+        label = "change, as a share of the gap" if lab.task.has_corrupt else "change in the metric"
         return ht.Curve(x_label="dose", y_label=label, x=list(DOSES), y=lines([None])[0], background=drawn)
 
 
