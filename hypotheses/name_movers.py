@@ -1,4 +1,7 @@
-"""IOI's name movers attend to the indirect object, and copy it (Wang et al. 2022)."""
+"""IOI's name movers attend to the indirect object, and copy it (Wang et al. 2022).
+
+The knockout has a clear cost. But some other sets of heads from their layers cost as much, so the controls stay open.
+"""
 
 import networkx as nx
 
@@ -15,6 +18,7 @@ name_movers_attend_to_io = ht.Hypothesis(
     task=ht.tasks.ioi(),
     graph=graph,
     claims=["attends"],
+    expect="inconclusive",
 )
 
 repeated = nx.DiGraph()

@@ -21,35 +21,35 @@ import hypotest as ht
 
 def position(value, node):
     if not isinstance(value, str):
-        raise ht.InputError("attends is a position.")
+        raise ht.InputError("watches is a position.")
     return value.upper()
 
-class Attends(ht.Experiment):
-    name, claims = "attends", ("attends",)
-    node_attributes = (ht.Attribute("attends", position),)
+class Watches(ht.Experiment):
+    name, claims = "watches", ("watches",)
+    node_attributes = (ht.Attribute("watches", position),)
 
     def default_claims(self, circuit):
-        return ["attends"] if any("attends" in node.attributes for node in circuit.nodes) else []
+        return ["watches"] if any("watches" in node.attributes for node in circuit.nodes) else []
 
     def checks(self, hypothesis):
         for node in hypothesis.circuit.parts:
-            if to := node.attributes.get("attends"):
+            if to := node.attributes.get("watches"):
                 notes = ht.Notes(methods=f"Attention to {to} was masked.")
                 yield ht.Check(
-                    "attends", f"{node.name} to {to}", lambda lab, each: np.tile(lab.gaps(), (len(each), 1)),
-                    above=0.1, about=[node], covers=["attends"], notes=lambda lab: notes,
+                    "watches", f"{node.name} to {to}", lambda lab, each: np.tile(lab.gaps(), (len(each), 1)),
+                    above=0.1, about=[node], covers=["watches"], notes=lambda lab: notes,
                 )
 
 @ht.hookimpl
 def hypotest_experiments():
-    return [Attends()]
+    return [Watches()]
 """
 
 
 @pytest.fixture
 def plugins(tmp_path):
-    (tmp_path / "attends.py").write_text(PLUGIN)
-    return [str(tmp_path / "attends.py")]
+    (tmp_path / "watches.py").write_text(PLUGIN)
+    return [str(tmp_path / "watches.py")]
 
 
 def one_node(site="a1.h2@END", edges=(), **attributes):
@@ -63,52 +63,52 @@ def planned(graph, claims=None, plugins=(), **options):
 
 
 def test_one_file_adds_an_attribute_and_a_default_claim(plugins):
-    plan = planned(one_node(attends="b"), plugins=plugins)
-    assert plan.hypothesis.claims == ["contributes", "necessary", "sufficient", "minimal", "attends"]
+    plan = planned(one_node(watches="b"), plugins=plugins)
+    assert plan.hypothesis.claims == ["contributes", "necessary", "sufficient", "minimal", "watches"]
     assert plan.checks[-1][1].subject == "a1.h2@END to B"
-    assert "attends" not in planned(one_node(), plugins=plugins).hypothesis.claims
+    assert "watches" not in planned(one_node(), plugins=plugins).hypothesis.claims
 
 
 def test_the_record_and_the_report_show_a_plugins_attribute_and_methods(plugins):
-    result = ht.run(tiny_hypothesis(one_node(attends="b"), ["attends"]), plugins=plugins, save=False)
-    assert (result.verdict, result.untested, result.nodes[0].attributes) == ("survived", [], {"attends": "B"})
-    assert "Attention to B was masked." in methods_of(result, {}) and "attends B" in result._repr_html_()
+    result = ht.run(tiny_hypothesis(one_node(watches="b"), ["watches"]), plugins=plugins, save=False)
+    assert (result.verdict, result.untested, result.nodes[0].attributes) == ("survived", [], {"watches": "B"})
+    assert "Attention to B was masked." in methods_of(result, {}) and "watches B" in result._repr_html_()
 
 
 def test_an_attribute_that_no_check_covers_is_named_beside_the_verdict(plugins):
-    graph = one_node(attends="b", redundant=True)
+    graph = one_node(watches="b", redundant=True)
     result = ht.run(tiny_hypothesis(graph, ["necessary"], max_prompts=32), plugins=plugins, save=False)
-    assert result.untested == ["the attends of a1.h2@END"]
-    assert "No check tests the attends of a1.h2@END." in result.scope
+    assert result.untested == ["the watches of a1.h2@END"]
+    assert "No check tests the watches of a1.h2@END." in result.scope
 
 
 def test_an_attribute_is_checked_by_the_plugins_that_are_loaded(plugins):
-    with pytest.raises(ht.InputError, match="unknown node attribute 'attends'"):
-        planned(one_node(attends="B"))
-    with pytest.raises(ht.InputError, match=r"node 'a1.h2@END': unknown .*'atends'\. Did you mean 'attends'"):
-        planned(one_node(atends="B"), plugins=plugins)
-    with pytest.raises(ht.InputError, match=r"node 'a1\.h2@END': attends is a position"):
-        planned(one_node(attends=3), plugins=plugins)
+    with pytest.raises(ht.InputError, match="unknown node attribute 'watches'"):
+        planned(one_node(watches="B"))
+    with pytest.raises(ht.InputError, match=r"node 'a1.h2@END': unknown .*'wtches'\. Did you mean 'watches'"):
+        planned(one_node(wtches="B"), plugins=plugins)
+    with pytest.raises(ht.InputError, match=r"node 'a1\.h2@END': watches is a position"):
+        planned(one_node(watches=3), plugins=plugins)
 
 
 @dataclass(frozen=True)
 class Subspace(ht.Experiment):
-    name, claims = "subspace", ("encodes",)
-    node_attributes = (ht.Attribute("fitted_on", role="subspace", needs_check=False, held_out=list),)
+    name, claims = "manifold", ("curves",)
+    node_attributes = (ht.Attribute("fitted_on", role="manifold", needs_check=False, held_out=list),)
 
     def default_claims(self, circuit):
-        return ["encodes"] if circuit.with_role("subspace") else []
+        return ["curves"] if circuit.with_role("manifold") else []
 
     def checks(self, hypothesis):
-        for node in hypothesis.circuit.with_role("subspace"):
-            yield ht.Check("encodes", node.name, lambda lab, each: np.zeros((len(each), len(lab))), above=0.1)
+        for node in hypothesis.circuit.with_role("manifold"):
+            yield ht.Check("curves", node.name, lambda lab, each: np.zeros((len(each), len(lab))), above=0.1)
 
 
 def test_a_role_takes_a_node_from_the_built_in_experiments_and_its_texts_from_the_test():
     before = planned(one_node())
     text = before.lab.task.rows[before.split.test[0]]["clean"]
     plan = planned(one_node(edges=[("a1.h2@END", "logits")], fitted_on=[text]), experiments=[Subspace()])
-    assert plan.hypothesis.claims == ["encodes"] and not plan.hypothesis.circuit.parts
+    assert plan.hypothesis.claims == ["curves"] and not plan.hypothesis.circuit.parts
     assert text not in {plan.lab.task.rows[row]["clean"] for row in plan.split.test}
 
 
@@ -167,7 +167,7 @@ def test_a_plugins_attribute_tells_graphs_apart_and_a_run_reads_the_history_once
     reads, entries = [], history._entries
     monkeypatch.setattr(history, "_entries", lambda kind: reads.append(kind) or entries(kind))
     session = Session(plugins=plugins)
-    session.run({to: tiny_hypothesis(one_node(attends=to), ["attends"]) for to in ("a", "b", "B")})
+    session.run({to: tiny_hypothesis(one_node(watches=to), ["watches"]) for to in ("a", "b", "B")})
     assert [result.task.other_graphs for result in session.results] == [0, 1, 1]
     assert sorted(reads) == ["read", "tested"]
 

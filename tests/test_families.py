@@ -187,7 +187,7 @@ def test_what_needs_a_family_or_an_edges_end_says_so():
     with pytest.raises(ht.InputError, match="discovery needs the model's heads"):
         ht.discovery.discover(tiny.model("opt"), tiny.task(), tokenizer=tiny.TOKENIZER)
     with pytest.raises(ht.InputError, match="is none of those"):
-        ht.run(tiny_hypothesis(nx.DiGraph([("m0.n1", "logits")])))
+        ht.run(tiny_hypothesis(nx.DiGraph([("a0.h1.v", "logits")])))
     with pytest.raises(ht.InputError, match=r"Did you mean 'transformer\.h\.1\.mlp'"):
         ht.run(tiny_hypothesis(group("module:transformer.h.1.mpl")))
     with pytest.raises(ht.InputError, match="runs 0 times"):

@@ -87,7 +87,7 @@ def test_groups_take_their_positions_and_signs():
         ({"a9.h9": {"sign": "negative"}}, "sign is"),
         ({"a9.h9": {"redundant": "yes"}}, "redundant is True or False"),
         ({"a9.h9": {}, "9.9": {"sign": "-"}}, "opposite signs"),
-        ({"a9.h9": {"direction": Direction()}}, "one resid site"),
+        ({"a9.h9": {"direction": Direction()}}, "resid sites at one position"),
         ({"resid8": {"features": [1]}}, "both sae= and features="),
         ({"resid8": {"sae": "folder", "features": [-1]}}, "indices from 0"),
     ],

@@ -1,5 +1,7 @@
 """Without corrupt prompts or answers, what needs them is refused, and the rest says what its numbers mean."""
 
+import re
+
 import networkx as nx
 import numpy as np
 import pytest
@@ -15,6 +17,7 @@ from hypotest.testing import wired
 from hypotest_plugins.ablation import Ablation
 
 WIRING = wired.Wiring()
+MOVERS = WIRING.heads["movers"]
 
 
 def without(task, *columns):
@@ -89,33 +92,33 @@ def test_without_answers_only_metrics_that_read_none_run():
 )
 def test_a_claim_that_needs_corrupt_prompts_is_refused_at_planning(options):
     with pytest.raises(ht.InputError, match="needs a corrupt prompt"):
-        Session().plan("claim", claim(WIRING.movers, **options))
+        Session().plan("claim", claim(MOVERS, **options))
 
 
 def test_a_verdict_is_in_the_metrics_units_in_every_view():
-    hypothesis = claim(WIRING.movers)
+    hypothesis = claim(MOVERS)
     result = ht.run(hypothesis)
     lab = ht.Lab(hypothesis.model, hypothesis.task, tokenizer=hypothesis.tokenizer)
     lab = lab.select(prompt.row for prompt in result.task.prompts)
-    drop = (lab.run() - lab.run(ht.Patch([f"{head}@END" for head in WIRING.movers], "zero"))).mean()
+    drop = (lab.run() - lab.run(ht.Patch([f"{head}@END" for head in MOVERS], "zero"))).mean()
     assert (result.verdict, result.checks[0].estimate) == ("survived", pytest.approx(drop, rel=1e-4))
     assert (result.gap.corrupt, result.task.prompts[0].corrupt, result.task.has_corrupt) == ([], None, False)
     record = record_of([result])
     for view in (plain_text(result), tables.markdown_table(record), tables.csv_table(record), page_html(record)):
         view = " ".join(view.replace("&#39;", "'").split())
         assert "in the metric's units" in view
-        assert not any(words in view for words in ("of the gap", " pair", "above the corrupt", "The gap"))
+        assert not re.findall(r".{30}(?:of the gap| pairs?\b|above the corrupt|The gap).{30}", view)
 
 
 def test_a_false_claim_fails_and_recovery_stays_a_share():
-    result = ht.run(claim(WIRING.junk, ["necessary", "sufficient"]))
+    result = ht.run(claim(WIRING.heads["junk"][-2:], ["necessary", "sufficient"]))
     assert (result.verdict, result.errors) == ("falsified", [])
     assert {check.claim: check.in_metric_units for check in result.checks} == {"necessary": True, "sufficient": False}
     assert "those of 'sufficient' are shares" in result.scope
 
 
 def test_the_model_must_still_prefer_the_answer():
-    hypothesis = claim(WIRING.movers)
+    hypothesis = claim(MOVERS)
     result = ht.run(hypothesis.replace(task=ht.Task(hypothesis.task, columns={"answer": "foil", "foil": "answer"})))
     assert result.verdict == "inconclusive"
     assert "its accuracy against the foil is 0%" in result.reason
@@ -123,6 +126,24 @@ def test_the_model_must_still_prefer_the_answer():
 
 @pytest.mark.parametrize("lacking", [("answer", "foil"), ("answer", "foil", "corrupt")])
 def test_a_verdict_without_answers(lacking):
-    result = ht.run(claim(WIRING.movers, lacking=lacking, metric="negative_kl"))
+    result = ht.run(claim(MOVERS, lacking=lacking, metric="negative_kl"))
     assert (result.verdict, result.gap.accuracy, result.task.prompts[0].answer) == ("survived", None, [])
     assert "The task has no answers." in page_html(record_of([result]))
+
+
+def test_attention_and_a_given_direction_are_tested_in_the_metrics_units():
+    task, graph = ht.Task(without(wired.task(400, one_way=True), "corrupt")), nx.DiGraph()
+    lab = ht.Lab(WIRING.model, wired.task(32, one_way=True), tokenizer=wired.TOKENIZER)
+    vector = (lab.read("resid2@END") - lab.read("resid2@END", "corrupt")).mean(0)
+    graph.add_node("movers", components=MOVERS, at="END", attends="ITEM")
+    attending = ht.run(WIRING.hypothesis(graph, ["attends"], task=task))
+    assert (attending.verdict, attending.checks[0].estimate) == ("survived", pytest.approx(6, rel=0.4))
+    graph = nx.DiGraph()
+    graph.add_node("resid2@END", direction=ht.Direction(vector=vector))
+    steering = ht.run(WIRING.hypothesis(graph, ["contributes", "necessary"], task=task))
+    assert (steering.verdict, steering.checks[0].estimate) == ("survived", pytest.approx(lab.gaps().mean(), rel=0.01))
+    for attribute in ({"direction": ht.Direction()}, {"subspace": ht.Subspace()}):
+        graph = nx.DiGraph()
+        graph.add_node("resid2@END", **attribute)
+        with pytest.raises(ht.InputError, match="needs a corrupt prompt"):
+            Session().plan("claim", WIRING.hypothesis(graph, None, task=task))

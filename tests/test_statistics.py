@@ -118,6 +118,7 @@ def line_of(check, batches, control=None, fixed=False):
         looks=looks_at(batches * BATCH, fixed),
         design=Design.independent,
         hypothesis=SimpleNamespace(alpha=ALPHA, seed=0),
+        lab=SimpleNamespace(task=SimpleNamespace(has_corrupt=True)),
         about=lambda _: ([], []),
     )
     return sequential.Test(plan, 0, control)

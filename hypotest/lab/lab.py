@@ -20,6 +20,7 @@ from hypotest.data.task import Task
 from hypotest.lab import attribution, passes, reach
 from hypotest.lab.answer_spacing import check_spacing
 from hypotest.lab.metrics import Metric, metrics_of
+from hypotest.lab.prediction import Prediction
 from hypotest.lab.prompt_batch import PromptBatch
 from hypotest.lab.view import RowsLike, View
 from hypotest.lab.weights import weights_of
@@ -84,7 +85,6 @@ class Lab(View):
 
     def _batches(self, on: str = "clean") -> Iterator[PromptBatch]:
         """The rows, in chunks that fit the memory budget."""
-        self.prompts.check_has(on)
         lengths = [self.prompts.encoded[row].most_tokens for row in self.rows]
         start, budget = 0, self.engine.chunk_tokens
         while start < len(self):
@@ -215,12 +215,16 @@ class Lab(View):
         if reach.follows(self, listed):
             return not all(reach.reaches_answer(self, listed, on) for on in self.prompts.columns[:2])
         if not self.task.has_corrupt:
-            streams = self.read("logits", edits=Patch(listed, "zero"))
-            return bool((streams - streams[0]).abs().mean() <= max(1e-3, 10 * self._epsilon) * streams.abs().mean())
+            spreads = self.run_many([Patch(listed, "zero"), None], metric=_first_logits).std(axis=1)
+            return bool(spreads[0] <= max(1e-3, 10 * self._epsilon) * spreads[1])
         patched, corrupt = self.run(Patch(listed), metric="negative_kl"), self.run(on="corrupt", metric="negative_kl")
         if not self.prompts.lines_up(tuple(self.rows.tolist()), "corrupt"):
             corrupt = self.run(Patch([reach.token_embedding(self, listed), *listed]), metric="negative_kl")
         return bool(np.abs(patched - corrupt).mean() <= max(1e-3, 10 * self._epsilon) * np.abs(corrupt).mean())
+
+
+def _first_logits(prediction: Prediction) -> Tensor:
+    return prediction.logits[..., :16].sum(-1)
 
 
 def joined(parts: Sequence[Tensor]) -> Tensor:

@@ -43,6 +43,15 @@ class Prompts(Encoder):
         prompts._start_caches()
         return prompts
 
+    @property
+    def baseline(self) -> str:
+        """The prompts that means are taken over."""
+        return "corrupt" if self.corruptions else "clean"
+
+    def check_column(self, on: str) -> None:
+        self.check_has(on)
+        choose("prompts", on, self.columns)
+
     def indices(self, row: int, position: str, on: str = "clean") -> list[int]:
         """The tokens that a position means in one prompt, counting the BOS."""
         self._check_names(position)
@@ -73,7 +82,7 @@ class Prompts(Encoder):
 
     def _lines_up(self, rows: tuple[int, ...], on: str) -> bool:
         """Whether these prompts match the clean ones index by index."""
-        choose("prompts", on, self.columns)
+        self.check_column(on)
         return all(self.encoded[row].lines_up("clean", on) for row in rows)
 
     def chunk(self, rows: tuple[int, ...], on: str = "clean") -> Chunk:

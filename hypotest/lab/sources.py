@@ -20,17 +20,21 @@ from hypotest.lab.prompt_batch import PromptBatch
 NOISE_ROWS = 32
 
 
+def _check_source(batch: PromptBatch, name: str) -> None:
+    batch.prompts.check_has(name)
+    choose("source", name, [*batch.prompts.columns, "mean", "zero"])
+
+
 def source_values(batch: PromptBatch, name: str, point: Point) -> Tensor:
     """A point's values [rows, tokens, ...] under "clean", "corrupt", "corrupt:NAME", "mean" or "zero".
 
     Each token has its counterpart's.
     """
-    batch.prompts.check_has(name)
-    choose("source", name, [*batch.prompts.columns, "mean", "zero"])
+    _check_source(batch, name)
     engine, chunk = batch.engine, batch.chunk
     if name == "zero":
         return batch.remember((name, engine.shape(chunk, point)), lambda: engine.zeros(chunk, point))
-    column = "corrupt" if name == "mean" else name
+    column = batch.prompts.baseline if name == "mean" else name
     if not batch.lines_up(column):
         theirs = partial(source_values, batch.beside(column), name, point)
         return batch.remember(("gathered", name, point), lambda: batch.gathered(theirs(), column, point))
@@ -77,7 +81,7 @@ def source_key(batch: PromptBatch, name: str) -> tuple[object, ...]:
         return batch.prompts, batch.lab.reserve.rows.tobytes(), batch.rows
     if name == "zero":
         return (name,)
-    choose("source", name, [*batch.prompts.columns, "mean", "zero"])
+    _check_source(batch, name)
     key = batch.beside(name).chunk.key(name)
     return key if batch.lines_up(name) else (*key, batch.counterparts(name).tobytes())
 

@@ -8,7 +8,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from hypotest.backends.engine import Engine, engine_of
-from hypotest.core.errors import InputError, choose, unknown
+from hypotest.core.errors import InputError, unknown
 from hypotest.core.sites import Site, SitesLike, parse_position, parse_sites
 from hypotest.data.task import Task
 from hypotest.lab.prompts import Prompts
@@ -81,7 +81,7 @@ class View:
 
     def shapes(self, on: str = "clean") -> list[tuple[object, ...]]:
         """For each prompt, a value that is equal where prompts line up: in length, answers' length and positions."""
-        choose("prompts", on, self.prompts.columns)
+        self.prompts.check_column(on)
         return [self.prompts.encoded[row].shape(on) for row in self.rows]
 
     def layouts(self, sites: SitesLike) -> list[tuple[object, ...]]:

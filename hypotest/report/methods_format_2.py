@@ -24,8 +24,8 @@ def split(result: Result) -> Iterator[str]:
     )
     yield (
         f"A fixed hash of each {by} set {counted(task.exploration_rows or 0, noun)} aside for exploration. Any fit "
-        f"or choice during the run used {counted(calibration, f'untested {noun}')} (the calibration rows){reserve}. That "
-        f"left {task.test_rows:,} for testing, in an order set by the seed {result.settings.seed}."
+        f"or choice during the run used {counted(calibration, f'untested {noun}')} (the calibration rows){reserve}. "
+        f"That left {task.test_rows:,} for testing, in an order set by the seed {result.settings.seed}."
     )
     yield tested_on(result)
 

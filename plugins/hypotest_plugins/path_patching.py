@@ -147,12 +147,12 @@ def weakest_edge(lab: ht.Lab, circuits: Sequence[ht.Circuit], dead: float) -> np
 
 def recovered(lab: ht.Lab, circuits: Sequence[ht.Circuit]) -> np.ndarray:
     """For a random-change control, every edge is corrupt and the graph's nodes are moved at random."""
-    scores = for_each(
-        circuits,
-        intact=lambda graphs: lab.run_many([ht.Isolate(graph, level="edges") for graph in graphs]),
-        perturbed=lambda patch: lab.run(patch, on="corrupt"),
-    )
-    return np.array(scores) - lab.run(on="corrupt")
+
+    def intact(graphs: list[ht.Circuit]) -> np.ndarray:
+        scores = lab.run_many([ht.Isolate(graph, level="edges") for graph in [ht.Circuit(()), *graphs]])
+        return scores[1:] - scores[0]
+
+    return np.array(for_each(circuits, intact, lambda patch: lab.run(patch, on="corrupt") - lab.run(on="corrupt")))
 
 
 @ht.hookimpl

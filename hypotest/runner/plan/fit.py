@@ -35,7 +35,7 @@ def check_positions(hypothesis: Hypothesis, lab: Lab) -> None:
         with located(f"node {node.name!r}"):
             lab.check(node.sites)
             for position in dict.fromkeys(site.at for site in node.sites):
-                for on in ("clean", "corrupt"):
+                for on in ("clean", lab.prompts.baseline):
                     lab.mask(position, on)
 
     @cache

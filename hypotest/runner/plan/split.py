@@ -92,7 +92,7 @@ def split_rows(lab: Lab, hypothesis: Hypothesis, uses: Collection[str], read_key
 def _enough_for_means(lab: Lab, order: np.ndarray) -> int:
     """How many rows of `order` mean ablation needs, so that every prompt shape has enough to average over."""
     places: dict[object, list[int]] = defaultdict(list)
-    for place, shape in enumerate(lab.select(order).shapes("corrupt")):
+    for place, shape in enumerate(lab.select(order).shapes(lab.prompts.baseline)):
         places[shape].append(place)
     rarest = min(places.values(), key=len)
     if len(rarest) >= ROWS_PER_MEAN and (end := max(p[ROWS_PER_MEAN - 1] for p in places.values()) + 1) < len(order):
