@@ -67,6 +67,7 @@ middle_mlps_recall_it = ht.Hypothesis(
     task=task,
     graph=middle,
     claims=["contributes"],
+    expect="falsified",  # in GPT-2 small it is MLP 0
 )
 
 fact_leaves_the_next_token = ht.Hypothesis(

@@ -50,5 +50,5 @@ initial_vector = ht.Hypothesis(
     model="openai-community/gpt2",
     task=task,
     graph=vector_of({country: country.removeprefix("the ")[0] for country in countries}),
-    expect="falsified",
+    expect="inconclusive",  # it does harm, but a direction never fails on rows that might cancel
 )
