@@ -1,7 +1,7 @@
 """Greater-than is computed by a few of MLP 10's 3,072 neurons (Hanna et al. 2023).
 
-The ten are those of largest attribution on the first 32 exploration rows. The decoy's ten are the other neurons of
-that layer that differ most between the clean and the corrupt prompts.
+The ten are those of largest attribution, for noising, on the first 32 exploration rows. The decoy's ten are the other
+neurons of that layer that differ most between the clean and the corrupt prompts.
 """
 
 import networkx as nx

@@ -147,3 +147,8 @@ def test_attention_and_a_given_direction_are_tested_in_the_metrics_units():
         graph.add_node("resid2@END", **attribute)
         with pytest.raises(ht.InputError, match="needs a corrupt prompt"):
             Session().plan("claim", WIRING.hypothesis(graph, None, task=task))
+
+
+def test_saying_that_there_are_no_foils_chooses_the_metric():
+    assert ht.Task(tiny.task(), columns={"foil": None}).metric == "log_probability"
+    assert ht.Task(without(tiny.task(), "foil")).metric is None

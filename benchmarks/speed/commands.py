@@ -12,6 +12,7 @@ from benchmarks.speed.timing import peak_gigabytes
 
 FLOOR = "python -c 'from transformers import AutoModel as M; M.from_pretrained(\"openai-community/gpt2\")'"
 IN_PYTHON = 'import runpy, hypotest; hypotest.run(runpy.run_path("hypotheses/sentiment.py")["sentiment_at_layer_10"])'
+REPLICATIONS = ("name_movers", "ioi_position", "greater_than_neurons", "capitals", "function_vector")
 # Each title, its command, and whether it starts from the store that the one before it left.
 COMMANDS = [
     ("Importing transformers and loading GPT-2", FLOOR, False),
@@ -24,9 +25,11 @@ COMMANDS = [
     ("One steering hypothesis, by `hypotest run`", "hypotest run hypotheses/sentiment.py -k layer_10", False),
     ("The same, by `pytest --hypotest`", "pytest --hypotest hypotheses/sentiment.py -k layer_10", False),
     ("The same, by `ht.run`", f"python -c '{IN_PYTHON}'", False),
+    *((f"The replication `{name}`", f"hypotest run hypotheses/{name}.py", False) for name in REPLICATIONS),
     ("`hypotest run hypotheses/`, training its SAE", "hypotest run hypotheses/", False),
     ("`hypotest discover --task ioi`", "hypotest discover --task ioi -o {folder}/found.py", False),
     ("`hypotest run` on what it found", "hypotest run {folder}/found.py", False),
+    ("`hypotest discover --task ioi --edges`", "hypotest discover --task ioi --edges -o {folder}/edges.py", False),
 ]
 
 

@@ -81,7 +81,8 @@ class Task:
         """A metric for rows that are meant to lack answers or foils. For others the lack is an error, as of a typo."""
         if "answer" in self.columns and not self.has_answer:
             return "negative_kl"
-        return "log_probability" if GOOD in self.rows[0] and "foil" not in self.rows[0] else None
+        meant = "foil" in self.columns or GOOD in self.rows[0]
+        return "log_probability" if meant and not any("foil" in row for row in self.rows) else None
 
     @classmethod
     def from_file(
