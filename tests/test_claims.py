@@ -1,7 +1,10 @@
 """The claims about attention, neurons, subspaces, directions and rivals: what they measure, and what they refuse."""
 
+import copy
+
 import networkx as nx
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
@@ -17,6 +20,7 @@ from test_plugins_contract import one_node
 
 RELAY, WIRING = relay.Relay(seed=3), wired.Wiring(movers=(0.6, 0.4))
 WARMTH = RELAY.axis("warmth")
+TWO_ROWS = ht.Direction(vector=[0 * WARMTH, WARMTH])
 
 
 def on_relay(graph, claims=None, **options):
@@ -135,9 +139,9 @@ def test_a_random_subspace_moves_each_prompt_as_far():
 
 def test_a_dormant_path_is_accurate_and_fails_for_that_reason_alone():
     result = judged(on_relay(one_node("m2.neurons@END", subspace=ht.Subspace())))
-    accuracy, whole = (check for check in result.checks if not check.controls)
+    accuracy, *shares = (check for check in result.checks if not check.controls)
     assert accuracy.estimate > 0.95 and accuracy.facts["interchange accuracy of the whole site"] == 0
-    assert whole.outcome == "fail" and "dormant path" in whole.suggestions[0]
+    assert result.verdict == "falsified" and any("dormant path" in " ".join(check.suggestions) for check in shares)
 
 
 def test_a_subspace_of_the_final_stream_is_vacuous_and_so_is_an_edge_into_it_from_another_position():
@@ -182,6 +186,73 @@ def test_in_a_band_the_recovery_nearer_one_wins_from_either_side():
         assert min(check.outcome for check in checks if check.claim == "beats") == outcome
 
 
+def test_a_part_does_not_beat_the_whole_by_way_of_its_negative_heads_or_its_weakest_edge():
+    wiring = wired.Wiring()
+    whole = wiring.hypothesis(claims=["contributes", "wired"], prompts=64)
+    part = wiring.hypothesis(writers(wiring.heads["movers"][1:]), ["contributes", "wired"], prompts=64)
+    result = judged(whole.replace(beats=part))
+    assert (result.verdict, judged(part.replace(beats=whole)).verdict) == ("survived", "falsified")
+    assert "no counterpart for some checks of 'contributes' and 'wired'" in result.scope
+
+
+def test_a_longer_vector_is_no_better_and_variations_keep_the_rival():
+    longer, rival = (on_relay(one_node("resid1@END", direction=ht.Direction(vector=k * WARMTH))) for k in (2, 1))
+    with pytest.raises(ht.InputError, match="of the same size"):
+        judged(longer.replace(beats=rival))
+    result = ht.run(movers(0, beats=movers(1), prompts=32), vary=True)
+    assert result.variations and all(variation.verdict for variation in result.variations)
+
+
+def test_a_fit_that_swaps_answers_which_its_whole_site_never_does_fails():
+    model, ids = copy.deepcopy(RELAY.model), relay.TOKENIZER.convert_tokens_to_ids(list(relay.COLD))
+    model.transformer.wte.weight[ids] = torch.tensor(RELAY.axis("is word") + 0.3 * RELAY.axis("word"))  # just less hot
+    result = judged(on_relay(one_node("m1.neurons@END", subspace=ht.Subspace()), model=model))
+    assert result.verdict == "falsified" and "share of its accuracy" in result.reason
+
+
+@pytest.mark.parametrize(
+    ("graph", "claim"),
+    [
+        (nx.DiGraph([("resid2.mid@END", "resid3@END")]), "wired"),
+        (nx.DiGraph([("resid2", "resid3")]), "wired"),
+        (one_node("module:transformer.h.2@END", basis=WARMTH), "encodes"),
+        (one_node("module:transformer.ln_f@END", basis=WARMTH), "encodes"),
+        (one_node("resid0@DIFF", basis=RELAY.axis("word")), "encodes"),
+        (one_node("resid0@DIFF", direction=ht.Direction()), "contributes"),
+        (one_node("most", components=["a0", "a1"], attends="WORD"), "attends"),
+    ],
+)
+def test_what_any_model_would_pass_is_vacuous(graph, claim):
+    assert "vacuous" in judged(on_relay(graph, [claim], prompts=32)).reason
+
+
+def test_a_cut_is_known_without_the_bos_and_despite_a_few_odd_rows():
+    assert tiny.lab(rows=[{"clean": "w1 w2", "answer": "w3", "foil": "w4"}]).cuts_every_path("resid1@0:")
+    rows = [{"clean": "w1 w2 w3", "corrupt": f"w1 w{n} w3", "answer": "w3", "foil": "w4"} for n in range(5, 9)]
+    assert tiny.lab(rows=[*rows, {**rows[0], "corrupt": "w5 w2 w3"}]).cuts_every_path("input@1")
+
+
+@pytest.mark.parametrize("ends", [("resid0", "resid1@END"), ("input", "resid1@END"), ("resid0@WORD", "resid1")])
+def test_an_end_without_a_position_covers_every_token(ends):
+    lab = relay_lab()
+    assert (lab.run() - lab.run(ht.PatchPath(*ends))).mean() == pytest.approx(2 * relay.GAP, rel=0.15)
+
+
+def test_a_table_in_found_on_and_a_directions_token_ids_are_held_out():
+    frame = pd.DataFrame(relay.task().take(300).rows).rename(columns={"clean": "sentence"})
+    task, graph = ht.Task(frame, columns={"clean": "sentence"}), one_node("a0.h0@END")
+    assert on_relay(graph, task=task, found_on=frame[:100]).found_on == set(frame.sentence[:100])
+    positive, negative = (relay.TOKENIZER(list(frame[side][:40]))["input_ids"] for side in ("sentence", "corrupt"))
+    result = judged(on_relay(one_node("resid1@END", direction=ht.Direction(positive, negative)), task=task))
+    assert result.verdict == "survived" and {row.clean for row in result.task.prompts}.isdisjoint(frame.sentence[:40])
+
+
+def test_models_built_in_memory_keep_the_hypothesiss_tokenizer():
+    hypothesis = on_relay(writers(RELAY.neurons["relay"]), ["contributes"], prompts=32)
+    results = ht.run_across(hypothesis, {"own": RELAY.model, "other": relay.Relay(seed=4).model}, save=False)
+    assert [result.verdict for result in results] == ["survived", "falsified"]
+
+
 def test_another_rival_is_not_answered_from_the_store(tmp_path, monkeypatch):
     monkeypatch.setenv("HYPOTEST_DIR", str(tmp_path))
     leads = [ht.run(movers(0, beats=movers(*others), prompts=32)).checks[-1].estimate for others in ([1], [0, 1])]
@@ -198,8 +269,9 @@ def test_rows_that_the_rival_was_found_on_are_not_tested():
     ("make", "message"),
     [
         (lambda: on_relay(one_node("m1@END", attends="WORD")), "takes heads"),
-        (lambda: on_relay(one_node("a0.h0@END", attends="WORDS")), "Did you mean 'WORD'"),
-        (lambda: on_relay(one_node("a0.h0@WORD", attends="END"), ["attends"]), "come before END"),
+        (lambda: on_relay(one_node("a0.h0@END", attends="WORDS"), ["contributes"]), "Did you mean 'WORD'"),
+        (lambda: on_relay(one_node("two", components=["resid2", "resid1"], direction=TWO_ROWS)), "from the lowest up"),
+        (lambda: on_relay(one_node("a0.h0@WORD", attends=["WORD", "END"]), ["attends"]), "come before END"),
         (lambda: on_relay(one_node("resid1@END", subspace=WARMTH)), "For vectors, use basis="),
         (lambda: on_relay(one_node("m1.n3", subspace=ht.Subspace())), "one site that holds a vector"),
         (lambda: on_relay(one_node("resid1@END", basis=np.ones(5))), "has 32 dimensions, and its basis 5"),

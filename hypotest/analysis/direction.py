@@ -8,17 +8,19 @@ import numpy as np
 
 from hypotest.core.errors import InputError
 from hypotest.core.ordering import in_fixed_order
+from hypotest.data.prompts import checked_prompt
 
 
 @dataclass(frozen=True, eq=False)
 class Direction:
     """A direction to steer along: fitted on clean against corrupt prompts, fitted on two sets of texts, or given.
 
-    `method` is "means" (the difference of the class means) or "probe" (a linear probe's weights).
+    A text may also be a chat or token ids. `method` is "means" (the difference of the class means) or "probe" (a
+    linear probe's weights).
     """
 
-    positive: Sequence[str] = ()
-    negative: Sequence[str] = ()
+    positive: Sequence[Any] = ()
+    negative: Sequence[Any] = ()
     method: str = "means"
     vector: Any = None
 
@@ -32,7 +34,10 @@ class Direction:
         if self.vector is not None and len(self.positive):
             raise InputError("a Direction takes a vector or texts to fit one on, not both.")
         for side in ("positive", "negative"):
-            object.__setattr__(self, side, tuple(in_fixed_order(getattr(self, side))))
+            texts = in_fixed_order(getattr(self, side))
+            object.__setattr__(
+                self, side, tuple(checked_prompt(f"each of a Direction's {side}", text) for text in texts)
+            )
 
     @property
     def given(self) -> np.ndarray | None:
@@ -47,4 +52,4 @@ class Direction:
     def key(self) -> tuple[object, object]:
         """What the history tells directions apart by."""
         vector = None if self.given is None else self.given.tolist()
-        return (sorted(self.positive), sorted(self.negative), self.method), vector
+        return (sorted(map(str, self.positive)), sorted(map(str, self.negative)), self.method), vector

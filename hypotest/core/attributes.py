@@ -27,6 +27,7 @@ class Attribute:
     role: str | None = None  # a node that has it takes this role, and is no longer one of the circuit's parts
     needs_check: bool = True  # name it beside the verdict, unless some check `covers` it
     record: Callable[[Any], Any] = lambda value: value  # what the record and the store's key hold; None for nothing
+    positions: Callable[[Any], Iterable[str]] = lambda _: ()  # those that it names, which every row must have
     held_out: Callable[[Any], Iterable[str]] = lambda _: ()  # clean prompts that it was fitted on, never to be tested
 
     def __post_init__(self) -> None:

@@ -57,6 +57,7 @@ class CheckRecord(BaseModel):
     threshold: float | tuple[float, float] | None = None
     passes: Literal["above", "below", "inside"] | None = None
     in_metric_units: bool = False
+    share_of: str = "the gap"
     absolute: bool = False
     absolute_error: float | None = None
     stopped_early: bool = False

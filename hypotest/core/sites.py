@@ -146,11 +146,10 @@ class Site:
 
 
 def crosses_positions(senders: Iterable[Site], receivers: Iterable[Site]) -> bool:
-    """Whether a path goes from the residual stream at some positions to the stream at others."""
+    """Whether a path goes from the residual stream to the stream, and the two do not name the same positions."""
     ends = list(senders), list(receivers)
-    streams = all(site.kind in ("input", "resid", "mid") and site.at for end in ends for site in end)
     sent, received = ({item for site in end for item in (site.at or "").split(",")} for end in ends)
-    return streams and sent.isdisjoint(received)
+    return sent != received and all(site.kind in ("input", "resid", "mid") for end in ends for site in end)
 
 
 SitesLike = str | Site | Iterable[str | Site]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -107,7 +107,9 @@ class Check:
     absolute: bool = False  # test the mean size of the prompts' effects, which cannot cancel
     recovery: bool = False  # each prompt's effect should equal its gap, so the mean absolute error is shown
     side_condition: bool = False  # it is not the claim's own effect, so a rival is not compared on it
+    dose: Hashable = None  # the size of its intervention, where the user sets it; a rival is compared only at the same
     gap: Callable[[Lab], np.ndarray] | None = None
+    share_of: str = "the gap"  # what `gap` is, in a sentence
     notes: Callable[[Lab], Notes] | None = None  # called once, on the first batch of test prompts
     mend: Callable[[Lab], list[str]] | None = None  # called on the calibration rows if the check fails
     about: Sequence[Node | Edge] = ()  # the parts of the graph that it tests; by default, all nodes

@@ -27,10 +27,10 @@ if TYPE_CHECKING:
 class Hypothesis:
     """The graph is read once, here. What needs the plugins, the model or its tokens is checked at planning.
 
-    `found_on` holds the rows on which the hypothesis was found, which are never tested: a task, rows, clean prompts
-    or row numbers. `prompts` fixes the number of test prompts. `require_correct=False` allows a verdict on a model that
-    does not prefer the answer to the foil. `beats` is a rival, whose shared claims must have worse effects on this
-    hypothesis's model and task. `circuit` is the graph in checked form.
+    `found_on` holds the rows on which the hypothesis was found, which are never tested: a task, a table, rows, clean
+    prompts or row numbers. `prompts` fixes the number of test prompts. `require_correct=False` allows a verdict on a
+    model that does not prefer the answer to the foil. `beats` is a rival, whose shared claims must have worse effects
+    on this hypothesis's model and task. `circuit` is the graph in checked form.
 
     Experiments get a copy, in which the plugins' `node_attributes` have been read, `circuit` has been fitted to
     `architecture`, and `claims` holds the default ones if none were listed.
@@ -81,6 +81,8 @@ class Hypothesis:
             self.claims = list(dict.fromkeys(listed))
             if claims is not None and not self.claims:
                 raise InputError("claims is empty, so there is nothing to test. Leave it out for the default.")
+            if hasattr(found_on, "itertuples") or hasattr(found_on, "column_names"):  # a DataFrame or a Dataset
+                found_on = Task(found_on, columns=task.columns, name="found_on")
             several = isinstance(found_on, Iterable) and not isinstance(found_on, str | Mapping)
             self.found_on = {self._clean_prompt(row) for row in (found_on if several else [found_on])}
 

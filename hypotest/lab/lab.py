@@ -73,7 +73,7 @@ class Lab(View):
 
     def on_texts(self, texts: Sequence[str]) -> Lab:
         """A lab of the same model on plain texts, to read activations or to run with the metric negative_kl."""
-        task = Task.from_texts(texts, bos=self.task.bos)
+        task = Task.from_texts(texts, bos=self.task.bos and self.model.tokenizer.bos_token_id is not None)
         return Lab(self.model, task, memory=self.memory, seed=self.seed, plugins=self._registry)
 
     def on_tokens(self, sequences: Iterable[Iterable[int]]) -> Lab:
@@ -205,7 +205,7 @@ class Lab(View):
         return [site.placed("END") if site.kind == "logits" else site for site in listed]
 
     def cuts_every_path(self, sites: SitesLike) -> bool:
-        """Whether, in every prompt, all paths from where clean and corrupt differ to the answer cross these sites.
+        """Whether, in most prompts, all paths from where clean and corrupt differ to the answer cross these sites.
 
         Patching such sites restores everything by construction, whatever the model does. Where the wiring is not
         known, as at a module, it is whether the patched run predicts just as it does on the corrupt prompt's tokens.

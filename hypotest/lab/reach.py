@@ -26,9 +26,9 @@ def token_embedding(lab: View, beside: Sequence[Site]) -> Site:
 
 
 def reaches_answer(lab: View, patched: Sequence[Site], on: str) -> bool:
-    """Whether it reaches END in one of the prompts `on` without crossing the patched sites."""
+    """Whether it reaches END in at least half of the prompts `on` without crossing the patched sites."""
     architecture, chunk = lab.architecture, lab.prompts.chunk(tuple(lab.rows.tolist()), on)
-    reached = lab.mask("DIFF" if lab.task.has_corrupt else None, on)
+    reached = lab.mask("DIFF" if lab.task.has_corrupt else "0:", on)
     free: dict[Point, Mask] = defaultdict(lambda: np.ones((*reached.shape, architecture.heads), bool))
     for site in patched:
         if point_of(site).kind != "neurons":
@@ -54,4 +54,4 @@ def reaches_answer(lab: View, patched: Sequence[Site], on: str) -> bool:
         heads = passing("heads", layer, patterns | attended(layer, values))
         stream = passing("stream", 2 * layer + 1, stream | heads.any(axis=-1, keepdims=True))[..., :1]
     stream = passing("stream", 2 * architecture.layers, stream)[..., 0]
-    return bool(stream[np.arange(len(stream)), chunk.ends].any())
+    return bool(stream[np.arange(len(stream)), chunk.ends].mean() >= 0.5)

@@ -87,7 +87,8 @@ def _plan(result: Result) -> Iterator[str]:
         yield _effect(result)
     for (claim, experiment), checks in groups.items():
         options = result.settings.experiments.get(experiment, {})
-        chosen = ", ".join(f"{name}: {value}" for name, value in options.items() if isinstance(value, str))
+        unused = None if result.task.has_corrupt else "corrupt"
+        chosen = ", ".join(f"{name}: {v}" for name, v in options.items() if isinstance(v, str) and v != unused)
         limits = Counter(filter(None, map(_requirement, checks)))
         ranges = listed(limit + f" in {counted(n, 'check')}" * (limits.total() > 1) for limit, n in limits.items())
         controls = listed(check.controls.name for check in checks if check.controls)

@@ -16,8 +16,10 @@ def checked(hypothesis: object) -> Hypothesis:
 
 
 def on_model(hypothesis: Hypothesis, model: Any) -> Hypothesis:
-    """Another model drops the hypothesis's tokenizer and revision."""
-    return checked(hypothesis).replace(model=model, tokenizer=None, revision=None)
+    """Another model drops the hypothesis's revision, and its tokenizer unless the model has none of its own."""
+    built_in_memory = getattr(model, "name_or_path", None) == ""
+    tokenizer = checked(hypothesis).tokenizer if built_in_memory else None
+    return checked(hypothesis).replace(model=model, tokenizer=tokenizer, revision=None)
 
 
 def labelled(models: Iterable[Any] | Mapping[Any, Any]) -> dict[str, Any]:

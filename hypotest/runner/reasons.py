@@ -34,7 +34,7 @@ def crashed(traceback: str) -> str:
 
 
 def _sized(value: float, check: CheckRecord) -> str:
-    return number(value) + (" in the metric's units" if check.in_metric_units else " of the gap")
+    return number(value) + (" in the metric's units" if check.in_metric_units else f" of {check.share_of}")
 
 
 def within_rounding(noise: float, check: CheckRecord) -> str:

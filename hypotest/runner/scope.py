@@ -29,8 +29,10 @@ def scope_of(plan: Plan, gap: GapRecord | None = None, family: int = 1) -> str:
         sentences.append(given if circuit.mlps_given else "Edges are direct, and unnamed MLPs are off the circuit.")
     for _, check in plan.checks:
         sentences.append(check.scope or "")
+        lacking = [controls for controls in check.all_controls if controls.missing]
+        some = len(lacking) < len(check.all_controls)
         sentences += [
-            f"The claim {check.claim!r} has no control: {c.missing}." for c in check.all_controls if c.missing
+            f"The claim {check.claim!r} has no control{f' of {c.name}' * some}: {c.missing}." for c in lacking
         ]
     sentences += [_unequal(plan), no_check_tests(untested(plan)), *_left_out(plan)]
     return " ".join(filter(None, dict.fromkeys(sentences)))

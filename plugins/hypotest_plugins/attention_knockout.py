@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import hypotest as ht
-from hypotest_plugins.vacuous import EVERY_HEAD, takes_every_head
 
 METHODS = "Attention was knocked out by masking it before the softmax, on the clean prompts."
 
@@ -32,7 +31,7 @@ class AttentionKnockout(ht.Experiment):
 
     name = "attention_knockout"
     claims = ("attends",)
-    node_attributes = (ht.Attribute("attends", _read),)
+    node_attributes = (ht.Attribute("attends", _read, positions=tuple),)
     rank = 4
 
     attends: float = 0.1
@@ -104,10 +103,10 @@ def _other_tokens(lab: ht.Lab, cut: Cut, to: Sequence[str]) -> np.ndarray:
 def _notes(lab: ht.Lab, node: ht.Node) -> ht.Notes:
     to = node.attributes["attends"]
     named, others = _masks(lab, node.sites, to)
-    if not named.any():
-        raise ht.InputError(f"node {node.name!r}: its heads come before {', '.join(to)}, and cannot attend there.")
-    if takes_every_head(node.sites, lab.architecture):
-        return ht.Notes(withhold=EVERY_HEAD)
+    if unseen := [at for at in to if not _masks(lab, node.sites, [at])[0].any()]:
+        raise ht.InputError(f"node {node.name!r}: its heads come before {', '.join(unseen)}, and cannot attend there.")
+    if 2 * len({site.component for site in node.sites}) > len(lab.architecture.all_heads()):
+        return ht.Notes(withhold="the test is vacuous: the node takes most of the model's heads")
     if (others.sum(axis=1) < named.sum(axis=1)).mean() > 0.5:
         return ht.Notes(withhold="the test is vacuous: it names most of the tokens that the heads can see")
     return ht.Notes(methods=METHODS)

@@ -13,7 +13,7 @@ import numpy as np
 
 import hypotest as ht
 from hypotest_plugins.orientation import Orientation
-from hypotest_plugins.vacuous import FINAL_STREAM
+from hypotest_plugins.vacuous import AT_AN_END, FINAL_STREAM
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -87,7 +87,11 @@ class Directions:
     def notes(self, lab: ht.Lab) -> ht.Notes:
         """Why a check that steers along this direction cannot be decided, or cannot fail."""
         final = any(site.layer == lab.architecture.layers for site in self.sites)
-        return ht.Notes(withhold=FINAL_STREAM if final else None, cannot_fail=self.orientation(lab).doubt)
+        from_pairs = self.direction.vector is None and not self.direction.positive
+        tokens = from_pairs and any(site.layer == 0 and lab.cuts_every_path(site) for site in self.sites)
+        return ht.Notes(
+            withhold=FINAL_STREAM if final else AT_AN_END if tokens else None, cannot_fail=self.orientation(lab).doubt
+        )
 
     @property
     def random_controls(self) -> ht.Controls:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -13,6 +13,7 @@ import hypotest as ht
 from hypotest_plugins.partial_edges import edge_checks
 from hypotest_plugins.subspaces import Candidate, Subspaces
 
+Measure = Callable[[ht.Lab, Any], np.ndarray]
 NOT_VECTORS = ("logits", "neuron", "heads", "queries", "keys", "values", "pattern", "patterns")
 
 
@@ -39,8 +40,8 @@ BASIS = replace(SUBSPACE, name="basis", read=lambda basis, node: _read(ht.Subspa
 class Interchange(ht.Experiment):
     """With the subspace patched from the corrupt prompt, the foil must win on over `accuracy` of the rows.
 
-    A patch of the whole site must do over `whole_site` of what the subspace does. An edge to or from a subspace must
-    carry over `wired` of the gap.
+    A patch of the whole site must do over `whole_site` of what the subspace does, in log-odds and in accuracy. An edge
+    to or from a subspace must carry over `wired` of the gap.
     """
 
     name = "interchange"
@@ -65,19 +66,22 @@ class Interchange(ht.Experiment):
                 partial(swapped, subspaces=subspaces),
                 above=self.accuracy,
                 gap=right,
+                share_of="the rows that the model gets right",
                 controls=subspaces.controls(),
                 notes=partial(_notes, node=node),
                 scope="For encodes, an effect is the interchange accuracy, on the rows that the model gets right.",
             )
-            yield check(
-                f"{node.name}, the whole site's share of its effect",
-                partial(whole_site_drop, site=subspaces.site),
-                above=self.whole_site,
-                gap=partial(drop, subspaces=subspaces),
-                notes=subspaces.notes,
-                mend=partial(_dormant, site=subspaces.site),
-                side_condition=True,
-            )
+            for what, measure in (("effect", towards_foil), ("accuracy", gives_foil)):
+                yield check(
+                    f"{node.name}, the whole site's share of its {what}",
+                    partial(_of_whole_site, measure=measure, site=subspaces.site),
+                    above=self.whole_site,
+                    gap=partial(_of_subspace, measure=measure, subspaces=subspaces),
+                    share_of="the subspace's",
+                    notes=subspaces.notes,
+                    mend=partial(_dormant, site=subspaces.site),
+                    side_condition=True,
+                )
         yield from edge_checks(hypothesis, "subspace", self.wired, "clean")
 
 
@@ -92,23 +96,27 @@ def swapped(lab: ht.Lab, candidates: Sequence[Candidate], subspaces: Subspaces) 
     return (ht.Subspace.margins(lab, runs, [subspaces.targets(lab, each) for each in candidates]) > 0) * right(lab)
 
 
-def _towards_foil(lab: ht.Lab, edit: Any) -> np.ndarray:
+def towards_foil(lab: ht.Lab, edit: Any) -> np.ndarray:
     unedited, edited = ht.Subspace.margins(lab, [None, edit], [None, None])
     return edited - unedited
 
 
-def drop(lab: ht.Lab, subspaces: Subspaces) -> np.ndarray:
-    return _towards_foil(lab, ht.Add(subspaces.site, subspaces.interchanges(lab, [None])[0]))
+def gives_foil(lab: ht.Lab, edit: Any) -> np.ndarray:
+    return (ht.Subspace.margins(lab, [edit], [None])[0] > 0) * right(lab)
 
 
-def whole_site_drop(lab: ht.Lab, _: Sequence[None], site: ht.Site) -> np.ndarray:
-    return _towards_foil(lab, ht.Patch(site))[None]
+def _of_subspace(lab: ht.Lab, measure: Measure, subspaces: Subspaces) -> np.ndarray:
+    return measure(lab, ht.Add(subspaces.site, subspaces.interchanges(lab, [None])[0]))
+
+
+def _of_whole_site(lab: ht.Lab, _: Sequence[None], measure: Measure, site: ht.Site) -> np.ndarray:
+    return measure(lab, ht.Patch(site))[None]
 
 
 def _notes(lab: ht.Lab, node: ht.Node) -> ht.Notes:
     subspaces = Subspaces.of(node)
-    whole = (ht.Subspace.margins(lab, [ht.Patch(subspaces.site)], [None])[0] > 0) * right(lab)
-    facts = {"interchange accuracy of the whole site": whole.sum() / max(right(lab).sum(), 1)}
+    whole = gives_foil(lab, ht.Patch(subspaces.site)).sum() / max(right(lab).sum(), 1)
+    facts = {"interchange accuracy of the whole site": whole}
     return replace(subspaces.notes(lab), facts=facts, methods=subspaces.methods(lab, node.name))
 
 

@@ -12,7 +12,7 @@ import hypotest as ht
 from hypotest_plugins.directions import Directions
 from hypotest_plugins.shapes import WHOLE, roles_of
 from hypotest_plugins.subspaces import Subspaces
-from hypotest_plugins.vacuous import crossing_notes
+from hypotest_plugins.vacuous import edge_notes
 
 End = Directions | Subspaces
 ENDS: dict[str, type[End]] = {"direction": Directions, "subspace": Subspaces}
@@ -70,7 +70,7 @@ class PartialEdge:
 
     def notes(self, lab: ht.Lab) -> ht.Notes:
         ends = [_end(node).notes(lab) for node in self.partial]
-        ends += [crossing_notes(lab, self.circuit, self.edge)] if self.nodes[1].role not in ENDS else []
+        ends += [edge_notes(lab, self.circuit, self.edge)]
         withhold = next((notes.withhold for notes in ends if notes.withhold), None)
         cannot_fail = next((notes.cannot_fail for notes in ends if notes.cannot_fail), None)
         methods = [_end(node).methods(lab, node.name) for node in self.partial]

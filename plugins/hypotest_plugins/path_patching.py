@@ -13,7 +13,7 @@ import hypotest as ht
 from hypotest_plugins.controls import controls_of, for_each, source_for
 from hypotest_plugins.shapes import WHOLE, roles_of
 from hypotest_plugins.suggestions import shares, sign_of
-from hypotest_plugins.vacuous import crossing_notes, unless_only_path, unless_unrivalled, whole_wiring
+from hypotest_plugins.vacuous import edge_notes, unless_unrivalled, whole_wiring
 
 
 @dataclass(frozen=True)
@@ -85,8 +85,6 @@ class PathPatching(ht.Experiment):
     def _edges(self, circuit: ht.Circuit) -> Iterator[ht.Check]:
         parallel = Counter(map(str, circuit.edges))
         for edge in circuit.edges:
-            direct = circuit[edge.sender].role == "part" and circuit[edge.receiver].role == "logits"
-            crossing = partial(crossing_notes, circuit=circuit, edge=edge)
             yield ht.Check(
                 "wired",
                 f"{edge} ({edge.into})" if parallel[str(edge)] > 1 else str(edge),
@@ -94,7 +92,7 @@ class PathPatching(ht.Experiment):
                 circuit,
                 above=self.wired if edge.sign > 0 else None,
                 below=-self.wired if edge.sign < 0 else None,
-                notes=unless_only_path(circuit[edge.sender].sites) if direct else crossing,
+                notes=partial(edge_notes, circuit=circuit, edge=edge),
                 mend=partial(self._rewired, circuit=circuit, edge=edge),
                 about=[edge],
                 covers=["sign"],

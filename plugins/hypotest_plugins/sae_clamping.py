@@ -55,6 +55,7 @@ class SAEClamping(ht.Experiment):
             shared: dict[str, Any] = {
                 "about": [node],
                 "covers": ["sign"],
+                "dose": clamper.clamp,
                 "inputs": ht.sae.Contents(clamper.sae, node.sites[0], clamper.features),
                 "scope": f"The node {node.name!r} is clamped to {clamper.clamp:g} at {node.sites[0]} on the clean "
                 "prompts, keeping the SAE's error.",

@@ -40,7 +40,8 @@ def _read(direction: Any, node: ht.Node) -> ht.Direction:
 def _recorded(direction: ht.Direction) -> dict[str, Any]:
     if direction.given is not None:
         return {"method": None, "positive": [], "negative": [], "vector": direction.given.tolist()}
-    return {"method": direction.method, "positive": direction.positive, "negative": direction.negative, "vector": None}
+    positive, negative = (list(map(str, texts)) for texts in (direction.positive, direction.negative))
+    return {"method": direction.method, "positive": positive, "negative": negative, "vector": None}
 
 
 DIRECTION = ht.Attribute(
@@ -90,17 +91,20 @@ class Steering(ht.Experiment):
     def checks(self, hypothesis: ht.Hypothesis) -> Iterator[ht.Check]:
         on = self.on if hypothesis.task.has_corrupt else "clean"
         for node in hypothesis.circuit.with_role("direction"):
-            doser, vector = Doser(Directions.of(node), node.sign, on), node.attributes["direction"].vector
+            doser, vector = Doser(Directions.of(node), node.sign, on), node.attributes["direction"].given
             if vector is None and not doser.directions.direction.positive:
                 hypothesis.task.require("corrupt", f"ht.Direction() on {node.name!r}", "Or give it texts or a vector.")
             given, width = vector is not None, hypothesis.architecture.width
             if given and (shape := tuple(np.shape(vector))) not in ((width,), (len(node.sites), width)):
                 raise ht.InputError(f"node {node.name!r}: its vector must have the shape [{width}], not {list(shape)}.")
+            if vector is not None and vector.ndim == 2:
+                _check_order(hypothesis, node)
             scope = f"The vector of {node.name} is given, so only the random-direction control applies."
             controls = doser.directions.controls()
             check = partial(ht.Check, controls=controls, about=[node], covers=["sign"], scope=scope if given else None)
             notes = partial(doser.notes, name=node.name, unrelated=self.off_target or UNRELATED)
-            yield check("contributes", node.name, doser.half_spread, above=self.contributes, notes=notes)
+            dose = f"{np.linalg.norm(vector):.3g}" if vector is not None else None
+            yield check("contributes", node.name, doser.half_spread, above=self.contributes, notes=notes, dose=dose)
             for low, high in pairwise(DOSES):
                 yield ht.Check(
                     "contributes",
@@ -114,6 +118,17 @@ class Steering(ht.Experiment):
             notes = partial(doser.removal_notes, name=node.name)
             yield check("necessary", f"{node.name}, projected out", doser.drop, above=self.necessary, notes=notes)
         yield from edge_checks(hypothesis, "direction", self.wired, on)
+
+
+def _check_order(hypothesis: ht.Hypothesis, node: ht.Node) -> None:
+    """A node's sites are sorted, and the rows of its vector are not."""
+    written = next(given for name, given in hypothesis.graph.nodes.items() if str(name) == node.name)
+    components = written.get("components", ())
+    layers = [ht.Site.parse(site).layer for site in components] if len(node.sites) > 1 else []
+    if layers != sorted(layers):
+        raise ht.InputError(
+            f"node {node.name!r}: its vector has a row for each layer, so list them from the lowest up."
+        )
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 import hypotest as ht
-from hypotest_plugins.vacuous import FINAL_STREAM
+from hypotest_plugins.vacuous import AT_AN_END, FINAL_STREAM
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -102,8 +102,11 @@ class Subspaces:
         return [self.random_controls, fits] if self.subspace.basis is None else [self.random_controls]
 
     def notes(self, lab: ht.Lab) -> ht.Notes:
-        final = self.site.kind == "resid" and self.site.layer == lab.architecture.layers
-        return ht.Notes(withhold=FINAL_STREAM if final else None)
+        site, layers = self.site, lab.architecture.layers
+        if site.kind == "resid" and site.layer == layers:
+            return ht.Notes(withhold=FINAL_STREAM)
+        at_an_end = site.layer == 0 or (site.layer == layers - 1 and site.kind != "resid")
+        return ht.Notes(withhold=AT_AN_END if at_an_end and lab.cuts_every_path(site) else None)
 
     def methods(self, lab: ht.Lab, name: str) -> str:
         subspace = self.subspace

@@ -8,6 +8,7 @@ import hypotest as ht
 
 CUTS_EVERY_PATH = "the patch is vacuous: it cuts every path to the answer, in any model"
 FINAL_STREAM = "the test is vacuous: in any model, some direction of the final stream is the answer itself"
+AT_AN_END = "the test is vacuous: in any model, this site is the prompt's own tokens or the answer's only source"
 EVERY_HEAD = "the test is vacuous: the graph takes every head of the model"
 
 
@@ -57,6 +58,15 @@ def whole_wiring(circuit: ht.Circuit, architecture: ht.Architecture) -> str | No
     return "the test is vacuous: the graph is the whole model" if all(edge in held for edge in possible) else None
 
 
-def crossing_notes(lab: ht.Lab, circuit: ht.Circuit, edge: ht.Edge) -> ht.Notes:
-    """An edge between positions passes through every head, so its receiver must not be the only path."""
-    return unless_only_path(circuit[edge.receiver].sites)(lab) if circuit.crosses_positions(edge) else ht.Notes()
+def edge_notes(lab: ht.Lab, circuit: ht.Circuit, edge: ht.Edge) -> ht.Notes:
+    """Withholds an edge that carries everything in any model.
+
+    One between positions passes through every head, so its receiver must not be the only path. Any other edge into the
+    stream or the logits holds the skip connection, so its sender must not be.
+    """
+    sender, receiver = circuit[edge.sender], circuit[edge.receiver]
+    if circuit.crosses_positions(edge):
+        return unless_only_path(receiver.sites)(lab) if receiver.role == "part" else ht.Notes()
+    into_stream = any(site.kind in ("resid", "mid", "logits") for site in receiver.sites)
+    whole = sender.role == "part" and receiver.role in ("part", "logits")
+    return unless_only_path(sender.sites)(lab) if into_stream and whole else ht.Notes()

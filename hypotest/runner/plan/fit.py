@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import cache
+from itertools import chain
 from typing import Any
 
 from hypotest.core.architecture import Architecture
@@ -34,7 +35,8 @@ def check_positions(hypothesis: Hypothesis, lab: Lab) -> None:
     for node in circuit.nodes:
         with located(f"node {node.name!r}"):
             lab.check(node.sites)
-            for position in dict.fromkeys(site.at for site in node.sites):
+            named = (hypothesis.node_attributes[name].positions(value) for name, value in node.attributes.items())
+            for position in dict.fromkeys(chain((site.at for site in node.sites), *named)):
                 for on in ("clean", lab.prompts.baseline):
                     lab.mask(position, on)
 

@@ -79,6 +79,8 @@ def make_plan(
 ) -> Plan:
     """`read` holds the history's keys of the prompts that instruments have read, which are not tested."""
     with located(f"{hypothesis.place}, {name}"):
+        if hypothesis.beats:  # its claim is added below
+            hypothesis = hypothesis.replace(claims=[claim for claim in hypothesis.claims if claim != rivals.CLAIM])
         hypothesis = declared(hypothesis, registry)
         model = open_model(
             hypothesis.model, families_of(registry), hypothesis.tokenizer, device, **hypothesis.model_options
@@ -94,7 +96,7 @@ def make_plan(
             with located("the rival"):
                 theirs, their_crashes = _checks(hypothesis.beats, experiments)
             crashes |= their_crashes
-            checks += () if crashes else rivals.rival_checks(list(checks), hypothesis.beats, theirs, experiments)
+            checks += () if crashes else rivals.rival_checks(list(checks), hypothesis.beats, theirs)
             hypothesis = hypothesis.replace(claims=[*hypothesis.claims, rivals.CLAIM])
         uses = {check.uses for _, check in checks if check.uses}
         lab, split = _rows(model, hypothesis, uses, registry, memory, read)

@@ -45,6 +45,7 @@ class Test:
             subject=f"{check.subject} against {controls.name}" if controls else check.subject,
             undecided=Undecided.WITHHELD,
             in_metric_units=not (self.plan.lab.task.has_corrupt or check.gap),
+            share_of=check.share_of,
             absolute=check.absolute,
             cut_short=False,
             nodes=[node.name for node in nodes],
