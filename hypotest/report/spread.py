@@ -82,7 +82,10 @@ def check_spreads(result: Result) -> dict[int, Spread]:
         if check.effects and not (check.controls and name(check) in thresholds)
     ]
     shown.sort(key=lambda entry: [Outcome.FAIL, Outcome.INCONCLUSIVE, Outcome.PASS].index(entry[1].outcome))
+    gap = {False: "gap", True: "gap, taken as 1"}
     return {
-        number: Spread(_points(result, check.gaps, check.effects), "gap", "effect", *limits_of(check))
+        number: Spread(
+            _points(result, check.gaps, check.effects), gap[check.in_metric_units], "effect", *limits_of(check)
+        )
         for number, check in shown[:MOST_SPREADS]
     }
