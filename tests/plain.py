@@ -161,9 +161,9 @@ class Plain(Hooked):
 
     def path(self, hooks, row, edit, on):
         carrier = defaultdict(list)
-        streams = all(site.at and site.kind in ("input", "resid", "mid") for site in edit.senders + edit.receivers)
+        streams = all(site.kind in ("input", "resid", "mid") for site in edit.senders + edit.receivers)
         sent, received = ({at for s in end for at in str(s.at).split(",")} for end in (edit.senders, edit.receivers))
-        if not streams or sent & received:  # a path between the streams at two positions freezes nothing
+        if not streams or sent == received:  # a path between the streams at two positions freezes nothing
             self.copy(carrier, row, self.everything(not edit.through_mlps), self.source(row, on))
         self.copy(carrier, row, edit.senders, self.source(row, edit.source))
         carried = self.forward(self.prompt(row, on), carrier)[1]

@@ -68,7 +68,7 @@ def test_random_edge_circuits_equal_a_plain_pass(family, seed):
     assert_runs(plain, labs, runs)
 
 
-@families
+@tiny.each()
 def test_isolating_every_edge_gives_clean_and_none_gives_corrupt(family):
     """Given MLPs count as on each edge that passes them."""
     for lab in tiny.on_each_backend(family)[1]:
@@ -79,7 +79,7 @@ def test_isolating_every_edge_gives_clean_and_none_gives_corrupt(family):
         assert_close(none, lab.run(on="corrupt"), atol=1e-4)
 
 
-@families
+@tiny.each()
 def test_whole_answers_are_scored(family):
     plain, labs = tiny.on_each_backend(family, rows=5, long_answers=True)
     edits = [ht.Patch("a1.h2@B"), ht.Add("resid2@END", torch.ones(tiny.WIDTH).cumsum(0) / 9)]

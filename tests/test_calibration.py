@@ -83,18 +83,21 @@ def test_scrubbing_tells_the_right_interpretation_from_a_wrong_one_with_the_same
 
 
 @pytest.mark.parametrize("name", [name for name, kind in KINDS.items() if kind.group == CLEAR])
+@pytest.mark.slow
 def test_a_true_hypothesis_of_each_kind_survives(name, tmp_path):
     judged = judge(KINDS[name], 0, tmp_path)
     assert (judged["verdict"], judged["usual"]) == ("survived", True)
 
 
 @pytest.mark.parametrize("name", [n for n, kind in KINDS.items() if kind.group == FALSE and n not in LUCKY + CLOSE])
+@pytest.mark.slow
 def test_a_plainly_false_hypothesis_of_each_kind_is_falsified(name, tmp_path):
     judged = judge(KINDS[name], 0, tmp_path)
     assert (judged["verdict"], judged["usual"]) == ("falsified", False)
 
 
 @pytest.mark.parametrize(("name", "index"), [(CLOSE[0], 0), *((CLOSE[1], BLOCK * block) for block in range(3))])
+@pytest.mark.slow
 def test_a_narrowly_false_hypothesis_does_not_survive(name, index, tmp_path):
     assert judge(KINDS[name], index, tmp_path)["verdict"] != "survived"
 

@@ -111,6 +111,7 @@ def test_a_fit_finds_the_axis_that_is_read_and_does_not_depend_on_the_others_in_
     assert len(set(other)) == 1 and other[0] not in relay.TOKENIZER.convert_tokens_to_ids(["yes.", "no."])
 
 
+@pytest.mark.slow
 def test_a_fit_of_rank_five_swaps_among_six_animals_and_one_of_rank_one_cannot():
     rows = [{**row, "foil": row["corrupt"].split()[-4]} for row in wired.task(400).rows]
     verdicts = [

@@ -337,6 +337,7 @@ def test_help_imports_no_torch():
         assert not {"torch", "transformers", "ray"} & set(done.stderr.split())
 
 
+@pytest.mark.slow
 def test_a_reader_that_leaves_early_causes_no_traceback():
     command = [sys.executable, "-m", "hypotest", "plugins"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:

@@ -88,6 +88,7 @@ def test_noise_between_prompts_does_not_decide_a_contest(pool, wrong):
     assert np.mean([against_pool(0.5, pool, 0.2, seed).outcome == wrong for seed in range(300)]) <= ALPHA
 
 
+@pytest.mark.slow
 def test_one_of_five_equals_among_48_seldom_passes():
     pool = [0.5] * 4 + [0.0] * 43
     assert np.mean([against_pool(0.5, pool, 0.2, seed).outcome == PASS for seed in range(100)]) <= ALPHA

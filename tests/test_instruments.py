@@ -185,6 +185,7 @@ def test_gpt2_moves_a_fact_from_the_name_to_the_end(sport):
     assert instruments.attribute_edges(sport, verify=0).values.shape == (32_491,)
 
 
+@pytest.mark.slow
 def test_gpt2s_name_movers_copy_names_and_its_negative_ones_suppress_them(sport):
     """On bare embeddings a9.h9 seems to copy nothing, and a11.h10 to copy."""
     names = [" Mary", " John", " Anna", " Tom", " Laura", " Paul", " Kate", " Eric"]

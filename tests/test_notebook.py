@@ -31,6 +31,7 @@ with ht.instruments.show_progress():
 
 
 @pytest.mark.parametrize(("cell", "warns"), [(CELL, False), ("import tqdm.auto", True)], ids=["hypotest", "control"])
+@pytest.mark.slow
 def test_there_are_no_warnings(cell, warns):
     code = f"{KERNEL}{cell}\nassert bool(shown) == {warns}, shown"
     done = subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parents[1], capture_output=True, text=True)

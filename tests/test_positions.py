@@ -141,8 +141,8 @@ def test_an_unknown_name_inside_a_range_is_named():
         tiny.lab(rows=[NAMED]).mask("S:VV.last")
 
 
-def test_a_list_that_holds_the_receivers_position_does_not_cross_positions():
-    assert not crosses_positions(parse_sites("resid1@A,B"), parse_sites("resid2@B"))
+def test_a_path_crosses_positions_unless_its_ends_name_the_same_ones():
+    assert not crosses_positions(parse_sites("resid1@A,B"), parse_sites(["resid2@B", "resid2@A"]))
     assert crosses_positions(parse_sites("resid1@A,B"), parse_sites("resid2@END"))
 
 

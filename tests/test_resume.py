@@ -195,6 +195,7 @@ def test_an_interrupted_run_resumes(stop_after):
     assert counted(hypothesis()) == (whole, units[stop_after:])
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_in_another_process():
     Path("h.py").write_text(FILE.format(model=WIRING.save("model")))
     Path("kill").mkdir()

@@ -202,6 +202,7 @@ def test_what_the_claims_leave_out_is_named_beside_the_verdict():
     assert on_wired(WIRING.graph(), max_prompts=32).untested == []
 
 
+@pytest.mark.slow
 def test_the_order_of_sites_nodes_and_edges_changes_nothing():
     graph, rng, shuffled = WIRING.graph(), random.Random(0), nx.DiGraph()
     for name, attributes in rng.sample(list(graph.nodes.items()), len(graph)):
