@@ -8,7 +8,6 @@ from functools import partial
 from typing import Any
 
 from torch import Tensor
-from transformers import AttentionInterface
 
 from hypotest.models.family import Family
 
@@ -39,6 +38,9 @@ def intercept(attention: Any, family: Family, function: Callable[..., tuple[Tens
     if family.attend:
         vars(attention)[family.attend] = partial(function, getattr(attention, family.attend))
         return
+    from transformers import AttentionInterface  # slow to import, and not needed for planning
+
+    AttentionInterface.register(IMPLEMENTATION, _interface)
     config = copy.copy(attention.config)  # the model's own stays as it is, and so do the masks that it makes
     config._attn_implementation = IMPLEMENTATION
     vars(attention).update(config=config, num_key_value_groups=1, hypotest_function=function)
@@ -54,6 +56,3 @@ def _interface(module: Any, query: Tensor, key: Tensor, value: Tensor, mask: Any
         key, value = key.repeat_interleave(sharing, dim=1), value.repeat_interleave(sharing, dim=1)
     heads, weights = module.hypotest_function(own, query, key, value, mask, **options)
     return heads.transpose(1, 2), weights
-
-
-AttentionInterface.register(IMPLEMENTATION, _interface)

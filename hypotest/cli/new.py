@@ -11,7 +11,6 @@ from typing import Annotated
 from typer import Argument, Option
 
 from hypotest.core.errors import InputError
-from hypotest.experiments.checks import experiments_of
 
 
 def new(
@@ -44,6 +43,7 @@ def _hypothesis(path: Path, name: str) -> tuple[dict[Path, str], list[str]]:
 
 def _plugin(folder: Path, name: str) -> tuple[dict[Path, str], list[str]]:
     from hypotest.core.registry import Registry
+    from hypotest.experiments.checks import experiments_of
 
     module, experiments = f"hypotest_{name}", experiments_of(Registry())
     taken = {"circuits", *experiments, *(claim for experiment in experiments.values() for claim in experiment.claims)}

@@ -21,7 +21,7 @@ class Character:
 
     index: int
     start: int = field(repr=False, compare=False)
-    elsewhere: Mapping[str, "Character"] = field(default_factory=dict, repr=False, compare=False)
+    elsewhere: dict[str, "Character"] = field(default_factory=dict, repr=False, compare=False)
 
 
 Place = int | str | list[int | str] | Character  # a token index, a piece of the prompt, several of those, or a slot

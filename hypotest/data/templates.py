@@ -3,7 +3,6 @@
 import random
 import string
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 from hypotest.core.errors import InputError, choose, unknown
@@ -13,6 +12,7 @@ from hypotest.data.positions import Character
 from hypotest.data.rows import Row
 
 Slots = Mapping[str, str | Sequence[str] | Sequence[Mapping[str, str]]]
+Options = dict[str, str | list[Mapping[str, Any]]]  # for each slot, a format string or the groups of values to draw
 
 
 def fill(template: str, values: Mapping[str, Any]) -> tuple[str, dict[str, Character]]:
@@ -46,13 +46,13 @@ def template_drawer(
     choices = [templates] if isinstance(templates, str) else in_fixed_order(templates)
     if not choices:
         raise InputError("there are no templates.")
-    changes = {} if corrupt is None else {"corrupt": corrupt}
-    changes |= {f"corrupt:{name}": change for name, change in corruptions.items()}
+    options, changes = _options(slots), {} if corrupt is None else {"corrupt": _options(corrupt)}
+    changes |= {f"corrupt:{name}": _options(change) for name, change in corruptions.items()}
     answers = {column: given for column, given in (("answer", answer), ("foil", foil)) if given is not None}
 
     def draw(rng: random.Random) -> Row:
         template = rng.choice(choices)
-        values = _drawn(slots, {}, rng)
+        values = _drawn(options, {}, rng)
         clean, positions = fill(template, values)
         row: Row = {**values, "template": template, "clean": clean, **positions}
         for column, change in changes.items():
@@ -61,7 +61,7 @@ def template_drawer(
                 choose(f"slot in {column}:", slot, values)
             row[column], places = fill(template, {**values, **changed})
             for name, place in places.items():
-                row[name] = replace(row[name], elsewhere={**row[name].elsewhere, row[column]: place})
+                row[name].elsewhere[row[column]] = place
         for column, given in answers.items():
             texts = [
                 fill(text, values)[0]
@@ -73,7 +73,14 @@ def template_drawer(
     return draw
 
 
-def _drawn(slots: Slots, clean: Mapping[str, str], rng: random.Random) -> dict[str, str]:
+def _options(slots: Slots) -> Options:
+    def groups(slot: str, source: Any) -> list[Mapping[str, Any]]:
+        return [option if isinstance(option, Mapping) else {slot: option} for option in in_fixed_order(source)]
+
+    return {slot: source if isinstance(source, str) else groups(slot, source) for slot, source in slots.items()}
+
+
+def _drawn(slots: Options, clean: Mapping[str, str], rng: random.Random) -> dict[str, str]:
     """Values for `slots`. A format string reads the clean row's values, or those drawn so far if there is none."""
     values: dict[str, str] = {}
     for slot, source in slots.items():
@@ -81,10 +88,7 @@ def _drawn(slots: Slots, clean: Mapping[str, str], rng: random.Random) -> dict[s
             values[slot] = fill(source, clean or values)[0]
             continue
         used = {*clean.values(), *values.values()}
-        groups: list[Mapping[str, Any]] = [
-            option if isinstance(option, Mapping) else {slot: option} for option in in_fixed_order(source)
-        ]
-        unused = [group for group in groups if used.isdisjoint(group.values())]
+        unused = [group for group in source if used.isdisjoint(group.values())]
         if not unused:
             raise InputError(f"slot {slot!r} has too few values to give one that the row has not used.")
         values.update(rng.choice(unused))

@@ -1,8 +1,10 @@
 """Which tokens a row's position columns mean, in each of its prompts."""
 
 import re
+from bisect import bisect
 from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
+from operator import itemgetter
 from typing import NamedTuple
 
 from hypotest.backends.chunk import Ids, Named
@@ -52,8 +54,8 @@ def named_tokens(
 
 def _slot(name: str, slot: Character, prompt: Tokenised) -> dict[str, Ids]:
     """A slot's name means its last token."""
-    last = max((i for i, (start, _) in enumerate(prompt.offsets) if start <= slot.index + prompt.shift), default=0)
-    first = next((i for i, (_, end) in enumerate(prompt.offsets[:last]) if end > slot.start + prompt.shift), last)
+    last = max(bisect(prompt.offsets, slot.index + prompt.shift, key=itemgetter(0)) - 1, 0)
+    first = bisect(prompt.offsets, slot.start + prompt.shift, hi=last, key=itemgetter(1))
     return {name: (last + prompt.bos,), f"{name}.first": (first + prompt.bos,)}
 
 

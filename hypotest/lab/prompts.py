@@ -101,10 +101,11 @@ class Prompts(Encoder):
         return found
 
     def _where(self, rows: tuple[int, ...], position: str | None, on: str) -> Mask:
-        chunk = self.chunk(rows, on)
+        if (chunk := self.chunk(rows, on)).on != on:
+            return self.where(rows, position, chunk.on)
         if position is None:
             return chunk.real
         mask = np.zeros_like(chunk.real)
         for index, row in enumerate(rows):
-            mask[index, self.indices(row, position, chunk.on)] = True
+            mask[index, self.indices(row, position, on)] = True
         return mask

@@ -101,11 +101,13 @@ def _sealed(values: Values) -> str:
 def _shared(plan: Plan) -> list[Any]:
     """All that a check can reach through its lab."""
     lab, model = plan.lab, plan.lab.model
+    places = repr([[cell for column, cell in row.items() if column[:1] == "@"] for row in lab.task])  # quicker as text
+    rows = [{column: cell for column, cell in row.items() if column[:1] != "@"} for row in lab.task]
     return [
         (model.weights, model.config.to_json_string(), model.family, _structure(plan.hypothesis.model)),
         (model.dtype, model.backend, plan.hypothesis.backend, model.revision),
         (type(model.tokenizer), model.tokenizer.backend_tokenizer.to_str(), model.tokenizer.bos_token_id),
-        (repr(lab.prompts.encoded), lab.task.rows, lab.task.bos, lab.task.join, plan.split, plan.prompts),
+        (repr(lab.prompts.encoded), places, rows, lab.task.bos, lab.task.join, plan.split, plan.prompts),
         (lab.metric, lab.seed, lab.memory, versions(), [source_digest(package) for package in OWN_PACKAGES]),
     ]
 
