@@ -44,14 +44,16 @@ def test_instruments_on_a_folder(family, tmp_path):
             instruments.probe_layers(lab),
             instruments.attention_pattern(lab, "a1.h1"),
             instruments.induction_scores(lab, length=5),
-            instruments.qk_circuit(lab, "a1.h1"),
             instruments.copying_scores(lab),
-            instruments.composition_scores(lab, "a1.h1"),
         ]
+        if not lab.weights("a1").qk_normed:
+            readouts += [instruments.qk_circuit(lab, "a1.h1"), instruments.composition_scores(lab, "a1.h1")]
         edits = [ht.Add("resid1", torch.ones(tiny.WIDTH)), ht.Apply("m1", lambda x: x + torch.ones(tiny.WIDTH))]
         return [*(readout.values for readout in readouts), lab.run(edits), lab.gradients("m0").numpy()]
 
-    np.testing.assert_equal(*in_both(measure))
+    rounding = 1e-4 * (family == "gptj")  # transformers makes its table of positions in the default type
+    for single, double in zip(*in_both(measure), strict=True):
+        np.testing.assert_allclose(single, double, rtol=rounding, atol=rounding)
 
 
 def test_a_verdict():

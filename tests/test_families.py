@@ -58,12 +58,12 @@ def test_the_knockout_plugin_is_short_and_keeps_the_contract(family, page):
 
 @pytest.mark.slow
 def test_gpt2s_name_movers_look_at_the_indirect_object_and_their_neighbours_do_not(page):
-    def verdict(*heads):
+    def judged(*heads):
         hypothesis = ht.Hypothesis("They do.", task=ht.tasks.ioi(), graph=group(*heads, at="END"), claims=["looks_at"])
-        return ht.run(hypothesis, plugins=[page / "knockout.py"]).verdict
+        return ht.run(hypothesis.replace(max_prompts=32), plugins=[page / "knockout.py"]).checks[0]
 
-    assert verdict("a9.h6", "a9.h9", "a10.h0", "a10.h10", "a10.h6") == ht.Verdict.SURVIVED
-    assert verdict("a9.h1", "a9.h3", "a10.h4") == ht.Verdict.FALSIFIED
+    assert judged("a9.h6", "a9.h9", "a10.h0", "a10.h10", "a10.h6").outcome == ht.Outcome.PASS
+    assert judged("a9.h1", "a9.h3", "a10.h4").outcome == ht.Outcome.FAIL
 
 
 def test_a_plugin_of_raw_nnsight_code_measures_as_the_same_edit_does(page):

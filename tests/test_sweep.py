@@ -9,6 +9,7 @@ from xml.etree import ElementTree
 import networkx as nx
 import numpy as np
 import pytest
+import transformers
 
 import hypotest as ht
 import tiny
@@ -87,8 +88,13 @@ def sweep(models, tmp_path, monkeypatch, capsys):
 def test_each_kind_gives_its_instruments_values(sweep, monkeypatch, kind, family):
     if family != "gpt2":
         monkeypatch.setattr(instruments.Readout, "save", lambda *_: None)
+    if family == "qwen2":  # transformers would read the tiny word-level tokenizer as Qwen's own BPE
+        monkeypatch.setattr(transformers.AutoTokenizer, "from_pretrained", lambda *_, **__: tiny.TOKENIZER)
     line, arguments = CASES[kind]
     code, output, table = sweep(f"{kind} {line} --json", family)
+    if kind == "neurons" and family in tiny.MIXTURES:
+        assert code == 4 and "mixtures of experts" in " ".join(table.split())
+        return
     if kind == "qk" and tiny.lab(family).weights("a1").qk_normed:
         assert code == 4 and "norms its queries and keys" in " ".join(table.split())
         return
