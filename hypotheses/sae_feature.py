@@ -5,6 +5,9 @@ key to the park," and their counterparts with a man's name. It splits the subjec
 the strongest does not clearly beat its peers alone. So on 64 of those sentences we pick the five features whose
 removal at the comma most lowers " she" against " he", and test them together on sentences that neither the SAE nor
 the choice has seen. The first run trains the SAE, and later runs find it in the cache.
+
+Their effect is about 0.4 of the gap. Which five they are depends on rounding during training, and with some choices
+too many matched groups come close, so the verdict is SURVIVED on one machine and INCONCLUSIVE on another.
 """
 
 from functools import cache
@@ -61,6 +64,7 @@ pronoun_features = ht.Hypothesis(
     task=task,
     graph=graph,
     found_on=seen,
+    expect=["survived", "inconclusive"],
 )
 
 decoy = nx.DiGraph()

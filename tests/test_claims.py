@@ -288,3 +288,11 @@ def test_rows_that_the_rival_was_found_on_are_not_tested():
 def test_bad_input_names_its_cause(make, message):
     with pytest.raises(ht.InputError, match=message):
         judged(make())
+
+
+def test_any_of_a_list_of_verdicts_may_be_expected():
+    results = [judged(movers(0, expect=["falsified", other], prompts=32)) for other in ("survived", "inconclusive")]
+    assert [(result.verdict, result.expected) for result in results] == [
+        ("survived", "survived"),
+        ("survived", "falsified"),
+    ]

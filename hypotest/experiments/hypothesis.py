@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import inspect
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +22,11 @@ from hypotest.data.task import Task
 
 if TYPE_CHECKING:
     from hypotest.experiments.checks import Experiment
+
+
+def _verdict(name: object) -> Verdict:
+    choose("verdict to expect", str(name).lower(), [verdict.value for verdict in Verdict])
+    return Verdict(str(name).lower())
 
 
 class Hypothesis:
@@ -48,7 +53,7 @@ class Hypothesis:
         claims: Iterable[str] | None = None,
         experiments: Iterable[Experiment] = (),
         beats: Hypothesis | None = None,
-        expect: str = "survived",
+        expect: str | Sequence[str] = "survived",
         metric: Any = None,
         alpha: float = 0.05,
         seed: int = 0,
@@ -71,8 +76,8 @@ class Hypothesis:
         self.node_attributes: Mapping[str, Attribute] = {}
         with located(self.place):
             self._check_settings()
-            choose("verdict to expect", str(expect).lower(), [verdict.value for verdict in Verdict])
-            self.expect = Verdict(expect.lower())
+            first, *others = map(_verdict, (expect if isinstance(expect, list | tuple) and expect else [expect]))
+            self.expect, self.also_expected = first, others
             self.circuit = self.as_written = as_written(graph)
             self.graph = nx.freeze(graph.copy())
             if all(node.role in ("input", "logits") for node in self.circuit.nodes) and not self.circuit.edges:

@@ -26,7 +26,7 @@ def result_of(plan: Plan, findings: Findings, family: int, device: str) -> schem
         name=plan.name,
         statement=hypothesis.statement,
         verdict=verdict,
-        expected=hypothesis.expect,
+        expected=verdict if verdict in hypothesis.also_expected else hypothesis.expect,
         reason=reason,
         scope=f"{scope_of(plan, gap, family)} {limit}".strip(),
         claims=hypothesis.claims,
