@@ -19,9 +19,9 @@ backends = pytest.mark.parametrize("backend", ["trace", "packed"])
 
 
 def seeded(slow, families=tiny.FAMILIES):
-    """One seed for each family, each its own, and `slow` more."""
+    """One seed for each family, each its own, and `slow` more. Families that repeat another's design are slow too."""
     cases = [
-        pytest.param(family, number + 101 * more, marks=[pytest.mark.slow] * bool(more))
+        pytest.param(family, number + 101 * more, marks=[pytest.mark.slow] * bool(more or family not in tiny.VARIED))
         for number, family in enumerate(families)
         for more in range(1 + slow)
     ]

@@ -94,6 +94,7 @@ def test_a_model_of_no_family_gets_a_verdict_on_its_stream_and_modules(site):
 
 @pytest.mark.parametrize("sites", [["a1.h2.v", "a1.h3.v"], ["a1.h0.pattern@END"], ["m1.n3", "m1.n7"], ["resid1.mid@A"]])
 @pytest.mark.parametrize("experiment", [built_in.ActivationPatching(), built_in.Ablation()], ids=["patch", "ablate"])
+@pytest.mark.slow
 def test_nodes_on_open_sites_keep_the_contract(experiment, sites):
     check_experiment(experiment, tiny_hypothesis(group(*sites)), device=tiny.DEVICE)
 

@@ -17,7 +17,7 @@ NEO = "EleutherAI/gpt-neo-125m"
     [
         "distilbert/distilgpt2",
         "EleutherAI/pythia-70m",
-        "HuggingFaceTB/SmolLM2-135M-Instruct",
+        pytest.param("HuggingFaceTB/SmolLM2-135M-Instruct", marks=pytest.mark.slow),
         pytest.param(NEO, marks=pytest.mark.slow),
     ],
 )

@@ -75,7 +75,7 @@ def assert_by_kind(family, edits_at):
     assert_runs(plain, labs[:1], traced)
 
 
-@families
+@tiny.each(quick=tiny.VARIED)
 def test_each_kind_is_patched(family):
     assert_by_kind(family, lambda site, _: [ht.Patch(site)])
 
@@ -94,7 +94,7 @@ def test_each_kind_takes_every_source_and_add_and_apply(family):
     assert_by_kind(family, edits_at)
 
 
-@families
+@tiny.each(quick=tiny.VARIED)
 def test_reads_and_gradients_equal_a_plain_pass(family):
     turn = tiny.FAMILIES.index(family)
     (plain, labs), edits = tiny.on_each_backend(family, memory=[2e-4, None][turn % 2]), [ht.Patch("a0.h1")]

@@ -83,7 +83,7 @@ def sweep(models, tmp_path, monkeypatch, capsys):
     return run
 
 
-@tiny.each()
+@tiny.each(quick=("gpt2",))
 @pytest.mark.parametrize("kind", sorted(KINDS.keys() - {"fit-lens", "tuned-lens"}))
 def test_each_kind_gives_its_instruments_values(sweep, monkeypatch, kind, family):
     if family != "gpt2":
