@@ -47,6 +47,7 @@ if TYPE_CHECKING:
     from hypotest.experiments.checks import Notes as Notes
     from hypotest.experiments.hypothesis import Hypothesis as Hypothesis
     from hypotest.experiments.matching import matched_controls as matched_controls
+    from hypotest.lab.generated import Generated as Generated
     from hypotest.lab.lab import Lab as Lab
     from hypotest.lab.metrics import Metric as Metric
     from hypotest.lab.prediction import Prediction as Prediction
@@ -66,6 +67,7 @@ _HOMES = {
     "experiments.hypothesis": "Hypothesis",
     "core.sites": "Site",
     "core.edits": "Add Apply Isolate Knockout Noise Patch PatchPath Project RandomChange Rows Trace",
+    "lab.generated": "Generated",
     "lab.lab": "Lab",
     "lab.metrics": "Metric",
     "lab.prediction": "Prediction",

@@ -76,6 +76,11 @@ class Block:
         """What attention scores are multiplied by."""
         return getattr(self.attention, "scaling", self.architecture.head_width**-0.5 if self.family.scaled else 1.0)
 
+    @property
+    def sharing(self) -> int:
+        """How many heads have the same keys and values."""
+        return getattr(self.attention, "num_key_value_groups", 1)
+
     @cached_property
     def ports(self) -> dict[str, tuple[Tensor, Tensor]]:
         """For q, k and v: the weight [heads, head width, width] and the bias [heads, head width].

@@ -99,6 +99,7 @@ class Chunk:
                 self._branch[index, column : column + length] = branch
                 column += length
         self.real: Mask = self._branch >= 0
+        self.width = shape[1]  # how many columns attention can look at
         self.ends = np.array([extent[0] - 1 for extent in extents])
         self.scored: Mask = self.real & (np.arange(shape[1]) >= self.ends[:, None])
         self._ids: dict[str, np.ndarray] = {}

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 from weakref import WeakKeyDictionary, proxy
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -14,6 +15,7 @@ from hypotest.backends.blocks import Parts
 from hypotest.backends.chunk import Chunk
 from hypotest.backends.guards import SharedWeights, check_hooks, check_modes
 from hypotest.backends.packed.backend import Packed, obstacle
+from hypotest.backends.past import Past, Step, cached_points
 from hypotest.backends.program import INPUT, LOGITS, Activations, Op, Point, Program
 from hypotest.backends.trace.backend import Traced
 from hypotest.backends.verify import Reference
@@ -116,13 +118,41 @@ class Engine:
     @torch.no_grad()
     def forward(self, chunk: Chunk, column: str) -> Activations:
         """For packed, a run on another column than the chunk's own is that one's with some inputs replaced."""
+        if column == chunk.on:
+            return self.record(chunk, self.from_tokens(chunk, []))
         ids = self._checked_ids(chunk, column)
         if not self._packed:
             return self.record(chunk, Program(Activations({}, ids)))
-        base = self.blank(chunk) if column == chunk.on else self.activations(chunk, chunk.on)
-        where, embedded = chunk.real if column == chunk.on else ids != base.ids, self.embedded(chunk, column)
+        base, embedded = self.activations(chunk, chunk.on), self.embedded(chunk, column)
+        where = ids != base.ids
         run = self.record(chunk, Program(base, [Op(INPUT, where, lambda _, at: embedded[at], where)]))
         return Activations(run.tensors, ids)
+
+    def from_tokens(self, chunk: Chunk, ops: list[Op]) -> Program:
+        """A run of the chunk's own tokens under these ops, which has no base run to start from."""
+        program = Program(Activations({}, self._checked_ids(chunk, chunk.on)), ops)
+        if self._backend(program) is not self._packed:
+            return program
+        embedded = self.embedded(chunk, chunk.on)
+        return Program(self.blank(chunk), [Op(INPUT, chunk.real, lambda _, at: embedded[at], chunk.real), *ops])
+
+    @cached_property
+    @torch.no_grad()
+    def decodes(self) -> bool:
+        """Whether a token that attends to cached keys and values gets the model's own logits."""
+        if not self._parts:
+            return False
+        chunk = self._reference.chunk
+        run = self.record(chunk, self.from_tokens(chunk, []), cached_points(self.architecture.layers))
+        past = Past(run.tensors, chunk.ends, 1, 1)
+        step = Step(past, np.arange(len(chunk.ends)), chunk.ids("clean")[:, -1], 0)
+        return not self._reference.fault_of(self.outputs(step, [self.from_tokens(step, [])]), self.parts)
+
+    def sequences_at_once(self, tokens: int) -> int:
+        """How many can be decoded together, if each holds the keys and values of so many tokens."""
+        cached = 8 * sum(self.architecture.heads // block.sharing for block in self.parts.blocks)
+        each = tokens * cached * self.architecture.head_width + self._token_bytes
+        return min(int(self._budget.scratch / each), self._budget.tokens)
 
     def embedded(self, chunk: Chunk, column: str) -> Tensor:
         """The stream that enters the first block."""

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -35,8 +36,11 @@ class Ops:
                 edited = (values.clone() if edited is values else edited).index_copy_(0, places, new)
         return edited
 
-    def apply_to_ports(self, block: Block, qkv: Sequence[Tensor], stream: Tensor, find: Find) -> list[Tensor]:
-        """Queries, keys and values [tokens, heads, head width], after the ops on their inputs and then on them."""
+    def apply_to_ports(self, block: Block, qkv: Sequence[Tensor], stream: Any, find: Find) -> list[Tensor]:
+        """Queries, keys and values [tokens, heads, head width], after the ops on their inputs and then on them.
+
+        Only the former read the `stream`.
+        """
         return [
             self.apply(Point(kind, block.index), self._fed(block, port, tensor, stream, find), find)
             for tensor, (port, kind) in zip(qkv, PORTS.items(), strict=True)

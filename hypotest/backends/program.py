@@ -1,7 +1,7 @@
 """What a back end runs: a cached base run, and operations that make a new run differ from it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -110,6 +110,15 @@ class Program:
         reading = Reading(self.base, point)
         self.ops.append(Op(point, where, reading.take, None if point in self.base else where, reads=True))
         return reading
+
+    def thawed(self, real: Mask, layers: range) -> "Program":
+        """The same run with nothing frozen: in these layers, ops that give the base outputs go before all others."""
+
+        def restoring(point: Point) -> Op:
+            return Op(point, real & ~self.free.get(point, np.False_), lambda _, at: self.base[point][at])
+
+        ops = [restoring(Point(kind, layer)) for layer in layers for kind in self.frozen]
+        return replace(self, ops=ops + self.ops, frozen=())
 
 
 @dataclass

@@ -1,13 +1,13 @@
 """The checks at load: each back end must give the model's own logits, and the family's map must fit the model."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from hypotest.backends.batching import Backend, Budget
+from hypotest.backends.batching import Backend, Budget, Output
 from hypotest.backends.blocks import Parts
 from hypotest.backends.chunk import Chunk, Encoded
 from hypotest.backends.program import INPUT, LOGITS, Activations, Op, Point, Program
@@ -83,8 +83,12 @@ class Reference:
         return Program(base, ops)
 
     def _fault_of(self, backend: Backend, runs: Sequence[Program], parts: Parts | None, budget: Budget) -> str | None:
-        for program in runs:
-            (output,) = backend.run(self.chunk, [program], budget, scored=True)
+        outputs = (output for program in runs for output in backend.run(self.chunk, [program], budget, scored=True))
+        return self.fault_of(outputs, parts)
+
+    def fault_of(self, outputs: Iterable[Output], parts: Parts | None) -> str | None:
+        """How the ends of some runs of `chunk` differ from the model's own, if they do."""
+        for output in outputs:
             logits = output.values[0, :, 0]
             if parts and not output.are_logits:
                 weight, bias = weight_and_bias(self.model.get_output_embeddings())

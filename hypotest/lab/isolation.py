@@ -30,10 +30,10 @@ def _ablated(batch: PromptBatch, source: str, *, mlps: bool, embedding: bool = F
             op.changes = op.where
         return engine.record(batch.chunk, Program(base, ops, frozen=("heads", "mlp") if mlps else ("heads",)))
 
-    def cached() -> Activations:
-        return engine.cached(("ablated", mlps, embedding, batch.chunk.key(batch.on), source_key(batch, source)), record)
+    def key() -> tuple[object, ...]:
+        return "ablated", mlps, embedding, batch.chunk.key(batch.on), source_key(batch, source)
 
-    return batch.remember(("ablated", source, mlps, embedding), cached)
+    return batch.remember(("ablated", source, mlps, embedding), lambda: batch.cached(key, record))
 
 
 def _kept(batch: PromptBatch, sites: Iterator[Site] | tuple[Site, ...]) -> dict[Point, Mask]:

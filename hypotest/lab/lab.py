@@ -5,20 +5,23 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from typing import Any, overload
+from itertools import chain
+from typing import Any, TypeVar, overload
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from hypotest.core.edits import Apply, Edits, Patch, flattened
+from hypotest.core.edits import Apply, Edit, Edits, Patch, flattened
 from hypotest.core.errors import InputError, choose
 from hypotest.core.registry import registry_of
 from hypotest.core.sites import Site, SitesLike, parse_site, parse_sites
 from hypotest.data.task import Task
-from hypotest.lab import attribution, passes, reach
+from hypotest.lab import attribution, generation, passes, reach
 from hypotest.lab.answer_spacing import check_spacing
+from hypotest.lab.decoding import Decoding, Generation
+from hypotest.lab.generated import Generated
 from hypotest.lab.metrics import Metric, metrics_of
 from hypotest.lab.prediction import Prediction
 from hypotest.lab.prompt_batch import PromptBatch
@@ -27,6 +30,7 @@ from hypotest.lab.weights import weights_of
 from hypotest.models.family import families_of
 from hypotest.models.source import open_model
 
+T = TypeVar("T")
 CHUNK_ROWS = 32
 
 
@@ -83,15 +87,15 @@ class Lab(View):
         lab.metric, lab._unchecked = lab._metric("negative_kl"), []
         return lab
 
-    def _batches(self, on: str = "clean") -> Iterator[PromptBatch]:
-        """The rows, in chunks that fit the memory budget."""
-        lengths = [self.prompts.encoded[row].most_tokens for row in self.rows]
+    def _batches(self, on: str = "clean", generated: int = 0) -> Iterator[PromptBatch]:
+        """The rows, in chunks that fit the memory budget. So many tokens are to be `generated` after each."""
+        lengths = [self.prompts.encoded[row].most_tokens + generated for row in self.rows]
         start, budget = 0, self.engine.chunk_tokens
         while start < len(self):
             longest = np.maximum.accumulate(lengths[start : start + CHUNK_ROWS])
             size = max(1, int((longest * np.arange(1, len(longest) + 1) <= budget).sum()))
             batch = PromptBatch(self, self.rows, slice(start, start + size), on)
-            if self._unchecked:
+            if self._unchecked and not generated and not isinstance(self.metric, Generated):
                 check_spacing(batch)
                 self._unchecked.clear()
             yield batch
@@ -114,9 +118,42 @@ class Lab(View):
     ) -> np.ndarray:
         """[runs, prompts]. Each run is an edit or a list of them; all are planned and batched together."""
         listed, chosen = [flattened(edits) for edits in runs], self.metric if metric is None else self._metric(metric)
-        return np.concatenate(
-            [passes.scores(batch, listed, chosen) for batch in self.select(rows)._batches(on)], axis=1
+        lab = self.select(rows)
+        if isinstance(chosen, Generated):
+            return chosen.scores(lab, lab.generate_many(listed, on, **vars(chosen.decoding)))
+        return np.concatenate([passes.scores(batch, listed, chosen) for batch in lab._batches(on)], axis=1)
+
+    def generate(self, *edits: Edits, on: str = "clean", rows: RowsLike = None, **options: Any) -> list[Generation]:
+        """The text that follows each prompt, with all the edits applied.
+
+        The options are `max_new_tokens` and, to sample, `temperature`, `top_k`, `top_p` and `seed`. With none, they are
+        those of the lab's metric if that is an `ht.Generated`, and otherwise 32 greedy tokens.
+        """
+        return self.generate_many([edits], on, rows, **options)[0]
+
+    def generate_many(
+        self, runs: Iterable[Edits], on: str = "clean", rows: RowsLike = None, **options: Any
+    ) -> list[list[Generation]]:
+        """[runs][prompts]. The runs share each prompt's keys and values, and are decoded together."""
+        decoding = (
+            self.metric.decoding if isinstance(self.metric, Generated) and not options else Decoding.of(**options)
         )
+        lab, listed = self.select(rows).followed_by(None), [flattened(edits) for edits in runs]
+        decoding.check_fits(lab.prompts, lab.rows.tolist())
+
+        def made(runs: list[list[Edit]]) -> list[list[Generation]]:
+            batches = lab._batches(on, decoding.max_new_tokens) if runs else ()
+            return _side_by_side([generation.generations(batch, runs, decoding) for batch in batches])
+
+        edited = iter(made([edits for edits in listed if edits]))
+        return [next(edited) if edits else [*lab.remember((decoding, on), lambda: made([[]])[0])] for edits in listed]
+
+    def surprisals(self, runs: Sequence[Sequence[Generation]], on: str = "clean") -> list[list[np.ndarray]]:
+        """For each run's generation after each prompt: minus the log-probability of each token, with no edits."""
+        if not all(len(texts) == len(self) and all(isinstance(t, Generation) for t in texts) for texts in runs):
+            raise InputError(f"give what generate_many gives: for each run, a generation for all {len(self)} prompts.")
+        batches = self.followed_by(None)._batches(on, max(1, *(len(text.tokens) for run in runs for text in run)))
+        return _side_by_side([generation.surprisals(b, [texts[b.part] for texts in runs]) for b in batches])
 
     @overload
     def read(self, sites: str | Site, on: str = ..., rows: RowsLike = ..., edits: Edits = ...) -> Tensor: ...  # type: ignore[overload-overlap]
@@ -221,6 +258,11 @@ class Lab(View):
         if not self.prompts.lines_up(tuple(self.rows.tolist()), "corrupt"):
             corrupt = self.run(Patch([reach.token_embedding(self, listed), *listed]), metric="negative_kl")
         return bool(np.abs(patched - corrupt).mean() <= max(1e-3, 10 * self._epsilon) * np.abs(corrupt).mean())
+
+
+def _side_by_side(chunks: Sequence[list[list[T]]]) -> list[list[T]]:
+    """From [chunks][runs][rows] to [runs][prompts]."""
+    return [list(chain(*parts)) for parts in zip(*chunks, strict=True)]
 
 
 def _first_logits(prediction: Prediction) -> Tensor:

@@ -129,11 +129,12 @@ def _knockouts(batch: PromptBatch, edits: Sequence[Knockout]) -> list[Op]:
 
 def _keys(batch: PromptBatch, to: tuple[str, ...] | np.ndarray) -> Mask:
     if isinstance(to, tuple):
-        return np.logical_or.reduce([batch.where(position) for position in to])
-    tokens = batch.chunk.real.shape[1]
+        return np.logical_or.reduce([batch.keys_at(position) for position in to])
+    real = (batch.prompt or batch).chunk.real
+    tokens = real.shape[1]
     if to.ndim != 2 or len(to) != batch.total or to.shape[1] < tokens:
         raise InputError(f"a Knockout's mask is [{batch.total}, tokens], as lab.mask gives, not {list(to.shape)}.")
-    return to[batch.part, :tokens] & batch.chunk.real
+    return np.pad(to[batch.part, :tokens] & real, ((0, 0), (0, batch.chunk.width - tokens)))
 
 
 class Positions:

@@ -17,11 +17,16 @@ T = TypeVar("T")
 
 
 class PromptBatch:
-    """The rows `part` of a call on `all_rows`, run on the column of prompts `on`."""
+    """The rows `part` of a call on `all_rows`, run on the column of prompts `on`.
+
+    Where generated tokens follow the prompts, `prompt` is the batch without them.
+    """
+
+    prompt: "PromptBatch | None" = None
 
     def __init__(self, lab: View, all_rows: np.ndarray, part: slice, on: str) -> None:
         self.lab, self.prompts, self.engine, self.architecture = lab, lab.prompts, lab.engine, lab.architecture
-        self.part, self.total, self.on, self._all_rows = part, len(all_rows), on, all_rows
+        self.part, self.total, self.on, self.all_rows = part, len(all_rows), on, all_rows
         self.rows: tuple[int, ...] = tuple(all_rows[part].tolist())
         self.chunk = self.prompts.chunk(self.rows, on)
         self._memory: dict[Hashable, Any] = {}
@@ -34,6 +39,22 @@ class PromptBatch:
     def where(self, position: str | None) -> Mask:
         return self.prompts.where(self.rows, position, self.on)
 
+    def keys_at(self, position: str) -> Mask:
+        """The same among the tokens that attention can look at."""
+        return self.where(position)
+
+    def narrowed(self, dense: Any) -> Any:
+        """The chunk's own part of an array [rows, tokens that attention can look at, ...]."""
+        return dense
+
+    def carried(self, dense: Tensor, point: Point) -> Tensor:
+        """A point's values in `prompt`, with END's at each generated token."""
+        return dense
+
+    def cached(self, key: Callable[[], Hashable], make: Callable[[], Activations]) -> Activations:
+        """A run that later batches may need too."""
+        return self.engine.cached(key(), make)
+
     def lines_up(self, column: str) -> bool:
         """Whether that column's prompts lie in this chunk, with each token at its counterpart's index."""
         return column == self.on or all(self.prompts.lines_up(self.rows, side) for side in (self.on, column))
@@ -42,7 +63,7 @@ class PromptBatch:
         """The same rows, in a chunk that holds that column's prompts."""
         if self.lines_up(column):
             return self
-        return self.remember(("beside", column), lambda: PromptBatch(self.lab, self._all_rows, self.part, column))
+        return self.remember(("beside", column), lambda: PromptBatch(self.lab, self.all_rows, self.part, column))
 
     def counterparts(self, column: str) -> np.ndarray:
         """[rows, tokens]: where each token's counterpart lies in `beside(column)`."""

@@ -1,8 +1,9 @@
 """A task in tokens: prompts, answers, and the tokens that each position means."""
 
 import copy
-from collections.abc import Iterable
-from functools import cache, lru_cache
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from functools import cache, cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,7 @@ class Prompts(Encoder):
         self._start_caches()
 
     def _start_caches(self) -> None:
+        vars(self).pop("unanswered", None)
         self._chunk = lru_cache(maxsize=64)(self._new_chunk)
         self.lines_up = lru_cache(maxsize=256)(self._lines_up)
         self.counterparts = lru_cache(maxsize=64)(self._counterparts)
@@ -42,6 +44,20 @@ class Prompts(Encoder):
         prompts.encoded = [Encoded({"clean": ids, "corrupt": ids}) for ids in sequences]
         prompts._start_caches()
         return prompts
+
+    def followed_by(self, tokens: Mapping[int, Ids]) -> "Prompts":
+        """With generated tokens after the prompts of some rows, in place of their answers."""
+        prompts = copy.copy(self)
+        prompts.encoded = list(self.encoded)
+        for row, ids in tokens.items():
+            prompts.encoded[row] = replace(self.encoded[row], answers=((*ids, 0),), foils=())
+        prompts._start_caches()
+        return prompts
+
+    @cached_property
+    def unanswered(self) -> "Prompts":
+        """With nothing after any prompt."""
+        return self.followed_by({number: () for number, row in enumerate(self.encoded) if row.branches})
 
     @property
     def baseline(self) -> str:

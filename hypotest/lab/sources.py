@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from hypotest.backends.chunk import Chunk
+from hypotest.backends.past import Step
 from hypotest.backends.program import Activations, At, Mask, Op, Point, Program, onwards, point_of
 from hypotest.core.edits import Noise, RandomChange, Rows, Source
 from hypotest.core.errors import InputError, choose
@@ -34,6 +35,8 @@ def source_values(batch: PromptBatch, name: str, point: Point) -> Tensor:
     engine, chunk = batch.engine, batch.chunk
     if name == "zero":
         return batch.remember((name, engine.shape(chunk, point)), lambda: engine.zeros(chunk, point))
+    if name == "mean" and batch.prompt:
+        return batch.carried(source_values(batch.prompt, name, point), point)
     column = batch.prompts.baseline if name == "mean" else name
     if not batch.lines_up(column):
         theirs = partial(source_values, batch.beside(column), name, point)
@@ -45,7 +48,7 @@ def source_values(batch: PromptBatch, name: str, point: Point) -> Tensor:
         return run[point]
 
     def record() -> Activations:
-        return engine.cached((chunk.key(name), points), lambda: engine.record(chunk, Program(run), points))
+        return batch.cached(lambda: (chunk.key(name), points), lambda: engine.record(chunk, Program(run), points))
 
     return batch.remember((name, points), record)[point]
 
@@ -62,7 +65,7 @@ def _recorded_with(batch: PromptBatch, point: Point) -> tuple[Point, ...]:
 def moving(batch: PromptBatch, source: str) -> Mask:
     """The tokens at which a named source may differ from the run."""
     chunk = batch.chunk
-    if source not in batch.prompts.columns:
+    if source not in batch.prompts.columns or isinstance(chunk, Step):
         return chunk.real
 
     def compare() -> Mask:
@@ -94,6 +97,8 @@ def replacements(
     A whole attention layer is patched `by_head`, or else where it is added to the stream.
     """
     batch.lab.check(sites := list(sites))
+    if isinstance(source, str):
+        _check_source(batch, source)
     if not isinstance(source, str | Rows | RandomChange | Noise):
         return _given(batch, sites, source)
     groups: dict[tuple[Point, str | None], list[int | None]] = defaultdict(list)
@@ -101,7 +106,9 @@ def replacements(
         groups[point_of(site), site.at].append(site.unit)
     ops = []
     for (point, position), listed in groups.items():
-        where = changes = batch.where(position)
+        if not (where := batch.where(position)).any():
+            continue
+        changes = where
         units = slice(None) if None in listed else listed
         if isinstance(source, Rows):
             values = _donated(batch, source, point, position)
@@ -136,6 +143,8 @@ def replacement(point: Point, where: Mask, dense: Tensor, units: Any, changes: M
 
 def _differing(batch: PromptBatch, source: str, point: Point, units: Any, base: Activations) -> Mask:
     """The tokens at which the source's values may not be the base run's."""
+    if isinstance(batch.chunk, Step):
+        return batch.chunk.real
     if point not in base:
         return moving(batch, source) if base is batch.activations(batch.on) else batch.chunk.real
 
@@ -176,7 +185,8 @@ def _noised(batch: PromptBatch, noise: Noise, point: Point, position: str | None
     def noised() -> Tensor:
         own = source_values(batch, batch.on, point)
         rngs = (batch.lab.random("noise", noise.seed, _label(point), row) for row in batch.rows)
-        drawn = own.new_tensor(np.stack([rng.standard_normal(own.shape[1:], np.float32) for rng in rngs]))
+        shape = batch.chunk.width, *own.shape[2:]
+        drawn = own.new_tensor(batch.narrowed(np.stack([rng.standard_normal(shape, np.float32) for rng in rngs])))
         return own + noise.scale * few.remember(("deviation", point, position), deviation) * drawn
 
     return batch.remember((noise, point, position), noised)
@@ -208,6 +218,9 @@ def on_site(site: Site, where: Mask, function: Callable[[Tensor, At], Tensor]) -
 
 
 def _donated(batch: PromptBatch, source: Rows, point: Point, position: str | None) -> Tensor:
+    if batch.prompt:
+        return batch.carried(_donated(batch.prompt, source, point, position), point)
+
     def donor_batch() -> PromptBatch:
         if len(source.donors) != batch.total:
             raise InputError(f"Rows needs one donor for each of the {batch.total} prompts, not {len(source.donors)}.")

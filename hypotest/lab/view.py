@@ -2,7 +2,7 @@
 
 import copy
 import zlib
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -53,6 +53,12 @@ class View:
         """This view, with other rows to calibrate on, and to take means and donors from."""
         view = copy.copy(self)
         view._calibration, view._reserve = calibration, reserve
+        return view
+
+    def followed_by(self, tokens: Mapping[int, tuple[int, ...]] | None) -> Self:
+        """This view with these tokens after some rows' prompts, in place of their answers; or with none after any."""
+        view = copy.copy(self)
+        view.prompts = self.prompts.unanswered if tokens is None else self.prompts.followed_by(tokens)
         return view
 
     @property

@@ -198,6 +198,12 @@ class ModelSource:
         return open_tokenizer(self._model, self._tokenizer, self._checkpoint.revision if self._checkpoint else None)
 
     @cached_property
+    def end_tokens(self) -> list[int]:
+        """Those at which Hugging Face's `generate` stops."""
+        given = getattr(getattr(self.loaded, "generation_config", None), "eos_token_id", None)
+        return [] if given is None else [given] if isinstance(given, int) else list(given)
+
+    @cached_property
     def weights(self) -> str:
         """A digest of the weights, which loads them only if they are yet to be downloaded."""
         if self._checkpoint is None:

@@ -12,6 +12,7 @@ from hypotest.backends.linear import GELUS, Linear
 from hypotest.backends.ops import Ops
 from hypotest.backends.packed.attention import Groups, attend, groups_of
 from hypotest.backends.packed.batch import Batch, Tokens
+from hypotest.backends.past import Step
 from hypotest.backends.program import LOGITS, Point
 from hypotest.models.copies import private_copy
 from hypotest.models.layers import LINEARS
@@ -99,13 +100,15 @@ class Pass:
 
     def _heads(self, block: Block, tokens: Tokens, stream: Tensor, qkv: list[Tensor], cap: float | None) -> Tensor:
         batch, window, bias = self.batch, self.architecture.window(block.index), None
+        if (point := Point("mask", block.index)) in self.ops:
+            zeros = stream.new_zeros(len(tokens), self.architecture.heads, batch.chunk.width)
+            bias = self.ops.apply(point, zeros, tokens.find)
+        qkv = self.ops.apply_to_ports(block, qkv, stream, tokens.find)
+        if isinstance(batch.chunk, Step):
+            return batch.chunk.attend(block, tokens.mask.nonzero()[0], qkv, bias, cap)
         if (key := (id(tokens), window)) not in self._groups:
             self._groups[key] = groups_of(tokens.mask, batch.chunk.sees_within(window), batch.device)
-        if (point := Point("mask", block.index)) in self.ops:
-            zeros = stream.new_zeros(len(tokens), self.architecture.heads, tokens.mask.shape[-1])
-            bias = self.ops.apply(point, zeros, tokens.find)
         base = batch.base[Point("keys", block.index)], batch.base[Point("values", block.index)]
-        qkv = self.ops.apply_to_ports(block, qkv, stream, tokens.find)
         return attend(qkv, base, self._groups[key], bias, block.scale, cap)
 
     def _mlp(self, layer: Layer, index: int, stream: Tensor | None) -> None:

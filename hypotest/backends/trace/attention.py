@@ -1,13 +1,15 @@
-"""Ops inside attention. The model's own function still makes the scores, with its windows and soft caps."""
+"""Ops inside attention. Except in decoding, the model's own function makes the scores, with its windows and caps."""
 
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from hypotest.backends.blocks import Block
 from hypotest.backends.intercept import Attend
+from hypotest.backends.past import Step
 from hypotest.backends.program import PORTS, Point
 from hypotest.backends.trace.stack import Stack
 
@@ -15,8 +17,8 @@ INSIDE_ATTENTION = {*PORTS, *PORTS.values(), "mask", "patterns"}
 
 
 def edited_attention(
-    stack: Stack, block: Block, streams: Mapping[int, Tensor], own: Attend, *tensors: Any, **_: Any
-) -> tuple[Tensor, Tensor]:
+    stack: Stack, block: Block, streams: Mapping[int, Tensor], own: Attend, *tensors: Any, **options: Any
+) -> tuple[Tensor, Tensor | None]:
     """Attention's tensors are [sequences, heads, length, ...]. Ops count keys by their columns in the chunk."""
     *qkv, mask = tensors
 
@@ -26,7 +28,11 @@ def edited_attention(
     def stacked(tensor: Tensor) -> Tensor:
         return tensor.unflatten(0, stack.shape).transpose(1, 2).to(tensors[2].dtype)
 
-    qkv = stack.ops.apply_to_ports(block, list(map(flat, qkv)), streams[2 * block.index], stack.find)
+    qkv = stack.ops.apply_to_ports(block, list(map(flat, qkv)), streams.get(2 * block.index), stack.find)
+    if isinstance(chunk := stack.chunk, Step):
+        rows, point = np.tile(stack.sequences.rows, len(stack.programs)), Point("mask", block.index)
+        bias = stack.edit(point, qkv[0].new_zeros(*qkv[0].shape[:2], chunk.width)) if point in stack.ops else None
+        return stacked(chunk.attend(block, rows, qkv, bias, options.get("softcap"))), None
     queries, keys, values = map(stacked, qkv)
     columns = stack.repeated(stack.sequences.columns)[:, None, None].expand(-1, *queries.shape[1:3], -1)
     shape = *queries.shape[:3], stack.chunk.real.shape[1]

@@ -1,7 +1,6 @@
 """One dense batch: a chunk's sequences, repeated for each of several runs."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -11,7 +10,8 @@ from torch import Tensor
 
 from hypotest.backends.chunk import Chunk
 from hypotest.backends.ops import Ops
-from hypotest.backends.program import At, Mask, Op, Point, Program
+from hypotest.backends.past import Step
+from hypotest.backends.program import At, Mask, Point, Program
 
 
 class Stack:
@@ -34,19 +34,15 @@ class Stack:
     @property
     def inputs(self) -> dict[str, Any]:
         ids, mask = self.repeated(self.sequences.of(self.base.ids)), self.repeated(self.sequences.real).long()
-        return {"input_ids": ids, "attention_mask": mask, "use_cache": False, "return_dict": True}
+        inputs = {"input_ids": ids, "attention_mask": mask, "use_cache": False, "return_dict": True}
+        return inputs | {"position_ids": self.repeated(self.chunk.positions)} if self.decodes else inputs
+
+    @property
+    def decodes(self) -> bool:
+        return isinstance(self.chunk, Step)
 
     def freeze(self, layers: range) -> None:
-        """In these layers, ops that give frozen sublayers their base outputs go before all others."""
-        frozen = []
-        for program in self.programs:
-            points = [Point(kind, layer) for layer in layers for kind in program.frozen]
-            ops = [self._restoring(point, self.chunk.real & ~program.free.get(point, np.False_)) for point in points]
-            frozen.append(replace(program, ops=ops + program.ops))
-        self.ops = Ops(frozen, self.ops.positions)
-
-    def _restoring(self, point: Point, where: Mask) -> Op:
-        return Op(point, where, lambda _, at: self.base[point][at])
+        self.ops = Ops([program.thawed(self.chunk.real, layers) for program in self.programs], self.ops.positions)
 
     def find(self, run: int, where: Mask) -> tuple[Tensor, At]:
         if (key := where.tobytes()) not in self._found:

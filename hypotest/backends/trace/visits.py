@@ -33,7 +33,8 @@ def first_layer(program: Program, architecture: Architecture) -> int:
 class Visits:
     """Blocks before the first op are skipped, and the pass stops once nothing more is needed.
 
-    `entered` lists the blocks that have ops inside attention. `streams` collects the stream by depth, flat.
+    `entered` lists the blocks that have ops inside attention, or a past to attend to.
+    `streams` collects the stream by depth, flat.
     """
 
     STOP = object()
@@ -54,7 +55,8 @@ class Visits:
 
         points = [point for point in stack.ops.by_point if point != LOGITS]
         inside = sorted({point.index for point in points if point.kind in INSIDE_ATTENTION})
-        self.entered = [parts.blocks[layer] for layer in inside] if parts else []
+        entered = range(self.end) if stack.decodes else inside
+        self.entered = [parts.blocks[layer] for layer in entered] if parts else []
         fed = [point.index for point in points if point.kind == "mlp_input"]
         depths = {point.index for point in points if point.kind == "stream"} | {2 * self.end, 2 * max(self.start, 0)}
         depths |= {2 * layer for layer in inside} | {2 * layer + (not architecture.parallel) for layer in fed}
