@@ -10,7 +10,7 @@ install: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[sae,ray,dev]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[sae,ray,gguf,dev]'
 	touch $@
 
 demo: install
