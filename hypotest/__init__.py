@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from hypotest.analysis import sae as sae
     from hypotest.analysis.direction import Direction as Direction
     from hypotest.analysis.recovery import Recovery as Recovery
+    from hypotest.analysis.steering_vector import SteeringVector as SteeringVector
     from hypotest.analysis.subspace import Subspace as Subspace
     from hypotest.api import Result as Result
     from hypotest.api import read_record as read_record
@@ -62,6 +63,7 @@ _HOMES = {
     "core.circuit": "Circuit Edge Node",
     "core.attributes": "Attribute",
     "analysis.direction": "Direction",
+    "analysis.steering_vector": "SteeringVector",
     "analysis.subspace": "Subspace",
     "analysis.recovery": "Recovery",
     "experiments.hypothesis": "Hypothesis",

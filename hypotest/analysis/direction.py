@@ -1,6 +1,5 @@
 """A direction in the residual stream, as a hypothesis states it."""
 
-import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from itertools import pairwise
@@ -11,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from hypotest.analysis.direction_files import Vectors, check_finite, read_vectors, write_vectors
+from hypotest.analysis.direction_texts import answered, chats_of, contrast_of
 from hypotest.core.architecture import Architecture
 from hypotest.core.errors import InputError, choose, located
 from hypotest.core.ordering import in_fixed_order
 from hypotest.core.wording import counted, listed
-from hypotest.data.answers import Answer, alternatives, word_of
-from hypotest.data.prompts import Chat, Prompt, TokenIds, checked_prompt, is_whole, plain
+from hypotest.data.prompts import Chat, Prompt, as_chat, checked_prompt, is_whole, plain
 from hypotest.data.task import Task
 
 
@@ -110,7 +109,7 @@ class Direction:
         _check_pairs(systems[0], systems[1], "system prompts")
         if same := [one for one, other in zip(*systems, strict=True) if one == other]:
             raise InputError(f"{same[0]!r:.80} is both the positive and the negative system prompt of a pair.")
-        prompts, chats = _questions(questions)
+        prompts, chats = chats_of(questions)
         sides = [[Chat((("system", text), *chat.messages)) for text in side for chat in chats] for side in systems]
         return cls(
             sides[0],
@@ -134,10 +133,10 @@ class Direction:
         prompts, positive, negative = [], [], []
         for index, row in enumerate(task):
             with located(task.place(index)):
-                prompts.append(prompt := _as_chat(row["clean"]) if chat else row["clean"])
-                answer, foil = _contrast(row)
-                positive.append(_answered(prompt, answer, task.join))
-                negative.append(_answered(prompt, foil, task.join))
+                prompts.append(prompt := as_chat(row["clean"]) if chat else row["clean"])
+                answer, foil = contrast_of(row)
+                positive.append(answered(prompt, answer, task.join))
+                negative.append(answered(prompt, foil, task.join))
         return cls(
             positive,
             negative,
@@ -272,66 +271,3 @@ def _check_pairs(positive: Any, negative: Any, name: str) -> None:
         raise InputError(f"{name} are paired by their order, so give them as lists.")
     if len(positive) != len(negative) or not len(positive):
         raise InputError(f"{name} come in pairs, and there are {len(positive)} positive and {len(negative)} negative.")
-
-
-def _questions(questions: Any) -> tuple[list[Prompt], list[Chat]]:
-    """As they were given, and as chats."""
-    if isinstance(questions, Task):
-        placed = [(questions.place(index), row["clean"]) for index, row in enumerate(questions)]
-    elif isinstance(questions, str | Mapping) or not isinstance(questions, Iterable):
-        raise InputError(f"questions are a list of texts or chats, or an ht.Task, not {questions!r:.60}.")
-    else:
-        placed = [(f"question {number}", given) for number, given in enumerate(in_fixed_order(questions), 1)]
-    if not placed:
-        raise InputError("system prompts need at least one question to be read on.")
-    prompts, chats = [], []
-    for place, given in placed:
-        with located(place):
-            prompts.append(checked_prompt("it", given))
-            chats.append(_as_chat(prompts[-1]))
-            if any(role == "system" for role, _ in chats[-1].messages):
-                raise InputError("it has a system message of its own, where the contrasting ones would go. Remove it.")
-    return prompts, chats
-
-
-def _as_chat(prompt: Prompt) -> Chat:
-    if isinstance(prompt, TokenIds):
-        raise InputError("token ids cannot be put in a chat. Give a text or chat messages.")
-    return Chat((("user", prompt),)) if isinstance(prompt, str) else prompt
-
-
-def _contrast(row: Mapping[str, Any]) -> tuple[Answer, Answer]:
-    """The first answer and foil, without the punctuation and whitespace that both end with."""
-    if missing := [column for column in ("answer", "foil") if column not in row]:
-        raise InputError(f"from_answers needs an answer and a foil, and the row has no {missing[0]}.")
-    answer, foil = alternatives(row["answer"])[0], alternatives(row["foil"])[0]
-    if isinstance(answer, str) and isinstance(foil, str):
-        while answer[-1] == foil[-1] and _is_closing(answer[-1]) and answer[:-1].strip() and foil[:-1].strip():
-            answer, foil = answer[:-1], foil[:-1]
-    return answer, foil
-
-
-def _is_closing(character: str) -> bool:
-    return character.isspace() or character in "`>" or unicodedata.category(character).startswith("P")
-
-
-def _answered(prompt: Prompt, answer: Answer, join: str) -> Prompt:
-    if isinstance(prompt, TokenIds) and isinstance(answer, TokenIds):
-        return TokenIds(prompt.ids + answer.ids)
-    if isinstance(prompt, TokenIds) or isinstance(answer, TokenIds):
-        raise InputError("the prompt and its answers are joined, so give all of them as token ids, or none.")
-    if isinstance(prompt, str):
-        return _joined(prompt, answer, join)
-    *earlier, (_, reply) = prompt.messages if prompt.continued else (*prompt.messages, ("assistant", ""))
-    return Chat((*earlier, ("assistant", _joined(reply, answer, join))))
-
-
-def _joined(text: str, answer: str, join: str) -> str:
-    """One space goes between the two, on whichever side it was typed, but none opens a reply, a line or a bracket."""
-    if join != " ":
-        return text + join + answer
-    if not text:
-        return word_of(answer)
-    if text.endswith(("\n", "\t", "(", "[", "{")):
-        return text + answer
-    return f"{text.rstrip(' ')} {answer.lstrip(' ')}"

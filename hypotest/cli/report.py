@@ -1,12 +1,12 @@
 """hypotest report"""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from hypotest.cli.options import Force
-from hypotest.core.errors import InputError
+from hypotest.core.errors import InputError, choose
 
 Source = Annotated[Path | None, Argument(metavar="RECORD", help="A saved record. Default: the latest run's.")]
 
@@ -18,6 +18,12 @@ def report(
     csv: Annotated[Path | None, Option(metavar="FILE", help="Write the checks as CSV.")] = None,
     markdown: Annotated[Path | None, Option(metavar="FILE", help="Write the checks and methods as Markdown.")] = None,
     latex: Annotated[Path | None, Option(metavar="FILE", help="Write the checks and methods as LaTeX.")] = None,
+    direction: Annotated[
+        Path | None, Option(metavar="FILE", help="Save the tested direction, as .gguf or .pt.")
+    ] = None,
+    of: Annotated[
+        str | None, Option(metavar="NAME[::NODE]", help="Whose direction, if the record has several.")
+    ] = None,
     force: Force = False,
 ) -> None:
     """Make a page, figures or tables from a saved record. With no option, write the page in .hypotest/reports."""
@@ -31,10 +37,10 @@ def report(
     from hypotest.report.page import page_html
 
     source = source or _latest(home() / "records")
-    if not any((html, svg, csv, markdown, latex)):
+    if not any((html, svg, csv, markdown, latex, direction)):
         html, force = home() / "reports" / f"{source.stem}.html", True
     outputs = {"--html": html, "--svg": svg, "--csv": csv, "--markdown": markdown, "--latex": latex}
-    _check_distinct(source, outputs)
+    _check_distinct(source, outputs | {"--direction": direction})
     record, screen = read_record(source), console()
     screen.print(text(f"Read {source}", "dim"), soft_wrap=True)
     if record.missing:
@@ -44,12 +50,27 @@ def report(
     figures = {svg / name: figure for name, figure in figures_of(record).items()} if svg else {}
     for path in files | figures:
         check_replaceable(path, force)
+    if direction:
+        _save_direction(record.hypotheses, of, direction, force)
     for path, content in (files | figures).items():
         write_output(path, content)
-    for path in files:
+    for path in filter(None, [*files, direction]):
         screen.print(text(f"Wrote {path}"), soft_wrap=True)
     if svg:
         screen.print(text(f"Wrote {counted(len(figures), 'figure')} in {svg}"), soft_wrap=True)
+
+
+def _save_direction(results: list[Any], of: str | None, path: Path, force: bool) -> None:
+    from hypotest.analysis.direction import Direction
+
+    name, _, node = (of or "").partition("::")
+    tested = {result.name: result for result in results if any("direction" in check.data for check in result.checks)}
+    if not name and len(tested) != 1:
+        raise InputError(
+            f"the record has directions in {len(tested)} hypotheses. {'Name one with --of: ' * bool(tested)}{', '.join(tested)}".strip()
+        )
+    choose("hypothesis with a direction", name := name or next(iter(tested)), tested)
+    Direction.from_result(tested[name], node or None).save(path, force)
 
 
 def _latest(folder: Path) -> Path:

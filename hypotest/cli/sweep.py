@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from hypotest.cli import options
+from hypotest.cli import options, steering
 from hypotest.cli.options import count
 from hypotest.cli.sweep_kinds import KINDS, LISTING, instrument_of
 from hypotest.core.errors import InputError, choose
@@ -23,9 +24,15 @@ def _listed(entries: list[str] | None) -> list[str] | None:
     return [part.strip() for entry in entries for part in entry.split(",")] if entries else None
 
 
-def _numbers(entries: list[str] | None) -> list[int | str] | None:
+def _numbers(entries: list[str] | None) -> list[float | str] | None:
     """What is not a number is left for the instrument to refuse."""
-    return [int(part) if part.isdecimal() else part for part in _listed(entries) or ()] or None
+
+    def number(part: str) -> float | str:
+        with suppress(ValueError):
+            return int(part) if part.isdecimal() else float(part)
+        return part
+
+    return list(map(number, _listed(entries) or ())) or None
 
 
 def sweep(
@@ -48,13 +55,25 @@ def sweep(
     through_mlps: Annotated[bool | None, Option(help="paths: let MLPs carry the change. Default: yes.")] = None,
     steps: Annotated[int | None, count("Attribution: integrated gradients. fit-lens: default 100.", 0)] = None,
     verify: Annotated[int | None, count("Attribution: how many to patch exactly. Default: 15.", 0)] = None,
-    layers: Annotated[list[str] | None, _text("A,B", "neurons: the layers. Default: all.")] = None,
+    layers: Annotated[list[str] | None, _text("A,B", "neurons, steering: the layers.")] = None,
+    doses: Annotated[list[str] | None, _text("A,B", "steering: multiples of the direction.")] = None,
+    hypothesis: Annotated[
+        str | None, _text("FILE[::NAME]", "steering: use its model, task, metric, direction.")
+    ] = None,
+    vector: Annotated[Path | None, _text("FILE", "steering: a direction, as .gguf or .pt.")] = None,
+    positive: Annotated[Path | None, _text("FILE", "steering: texts to fit a direction on, one a line.")] = None,
+    negative: Annotated[Path | None, _text("FILE", "steering: the texts of the other side.")] = None,
+    contains: Annotated[list[str] | None, _text("TEXT", "Score generated text: 1 if it holds any of these.")] = None,
+    max_new_tokens: Annotated[int | None, count("With --contains. Default: 32.")] = None,
+    chat: Annotated[bool, Option("--chat", help="For --prompts: each prompt is a user's message.")] = False,
     subject: Annotated[str | None, _text("POSITION", "trace: the tokens to add noise to.")] = None,
     restore: Annotated[str | None, _text("NAME", "trace: stream (the default), mlp or attention.")] = None,
     noise: Annotated[float | None, _text("SCALE", "trace: in standard deviations. Default: 3.")] = None,
     samples: Annotated[int | None, count("trace: draws of noise for each prompt. Default: 10 in all.")] = None,
     window: Annotated[int | None, count("trace, knockout-layers: layers at once. Default: about a fifth.")] = None,
-    on: Annotated[str | None, _text("COLUMN", "logits, lenses, pattern, attention: clean or corrupt.")] = None,
+    on: Annotated[
+        str | None, _text("COLUMN", "logits, lenses, pattern, attention, steering: clean or corrupt.")
+    ] = None,
     lens: Annotated[str | None, _text("FOLDER", "A tuned lens, in the tuned-lens library's format.")] = None,
     text: Annotated[str | None, _text("FILE", "fit-lens: the text to fit on.")] = None,
     label: Annotated[str | None, _text("COLUMN", "probes: what to predict. Default: clean or corrupt.")] = None,
@@ -70,7 +89,7 @@ def sweep(
     force: options.Force = False,
     as_json: options.Json = False,
     seed: Annotated[int, count("The seed for random tokens, folds, shuffles and fitting.", 0)] = 0,
-    model: options.Model = options.GPT2,
+    model: options.Model = None,
     revision: options.Revision = None,
     dtype: options.Dtype = None,
     backend: options.Backend = None,
@@ -82,6 +101,7 @@ def sweep(
     metric: options.MetricName = None,
 ) -> None:
     """Read a model with one instrument, to find a hypothesis. A reading suggests, and is never a verdict."""
+    model = model or (None if hypothesis else options.GPT2)
     choose("kind", kind := kind.replace("_", "-"), KINDS)
     offered = {
         **{"at": at, "positions": _listed(positions), "by_position": by_position or None, "sites": _listed(sites)},
@@ -89,11 +109,18 @@ def sweep(
         **{"steps": steps, "verify": verify, "on": on, "lens": lens, "text": text, "label": label, "head": head},
         **{"row": row, "query": query, "key": key, "sequences": sequences, "length": length, "bare": bare or None},
         **{"layers": _numbers(layers), "subject": subject, "restore": restore, "noise": noise, "samples": samples},
-        "window": window,
+        **{"window": window, "doses": _numbers(doses)},
     }
+    if kind != "steering" and (hypothesis or vector or positive or negative):
+        raise InputError("--hypothesis, --vector, --positive and --negative go with sweep steering.")
+    if max_new_tokens and not contains:
+        raise InputError("--max-new-tokens goes with --contains.")
+    own = {"--prompts": prompts, "--task": task, "--vector": vector, "--positive": positive, "--metric": metric}
+    stated = steering.hypothesis_of(hypothesis, own | {"--contains": contains, "--chat": chat}) if hypothesis else None
     texts = _texts(kind, sentence, has_task=prompts is not None or task is not None)
     default = PROBE_ROWS if kind == "probes" else BUILT_IN_ROWS
-    rows = None if texts else options.task_of(prompts, task, join, bos, metric, columns)
+    rows = stated.task if stated else None if texts else options.task_of(prompts, task, join, bos, metric, columns)
+    rows = rows.as_chat() if rows is not None and chat else rows
     if rows is not None and row is not None:
         rows = rows.take(max(row + 1, len(rows)))
     elif rows is not None:
@@ -106,6 +133,7 @@ def sweep(
     from hypotest.core.record_files import home, new_record_path
     from hypotest.data.task import Task
     from hypotest.drawing.files import format_of
+    from hypotest.lab.generated import Generated
     from hypotest.lab.lab import Lab
 
     given = {name: value for name, value in offered.items() if value is not None}
@@ -115,12 +143,17 @@ def sweep(
     with options.quiet_stdout():
         settings = options.lab_options(revision, dtype, backend, device, memory)
         settings |= {"seed": seed, "plugins": plugins or ()}
-        if rows is None:
+        along = steering.direction_of(vector, positive, negative)
+        if stated and rows:
+            lab, along, position = steering.lab_of(stated, rows, model, settings)
+            arguments["at"] = at or position
+        elif rows is None:
             lab = Lab(model, Task.from_texts(texts, bos), metric="negative_kl", **settings).on_texts(texts)
         else:
-            lab = Lab(model, rows, metric=None if KINDS[kind].reads == "pairs" else "negative_kl", **settings)
+            scored = Generated(contains, max_new_tokens or 32) if contains else None
+            lab = Lab(model, rows, metric=scored if KINDS[kind].reads == "pairs" else "negative_kl", **settings)
         with show_progress():
-            readout = instrument(lab, **arguments)
+            readout = instrument(lab, *[along] * (along is not None), **arguments)
 
     if rows is not None:
         options.note_reading(rows.rows if row is None else [rows.rows[row]])

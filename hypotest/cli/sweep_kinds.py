@@ -29,6 +29,7 @@ KINDS = {
     "knockout": Kind("knock_out_heads", "Mask each head's attention from --query to --key"),
     "knockout-layers": Kind("knock_out_layers", "Mask attention to each position, in windows of layers"),
     "paths": Kind("patch_paths", "Patch the path from each sender into --receivers"),
+    "steering": Kind("steer_layers", "Add a direction at each layer and dose"),
     "nodes": Kind("attribute_nodes", "Attribution patching of heads and MLPs"),
     "neurons": Kind("attribute_neurons", "Attribution patching of every neuron"),
     "edges": Kind("attribute_edges", "Attribution patching of every edge"),

@@ -12,6 +12,7 @@ from hypotest.core.wording import row_noun
 
 Format = Literal[1, 2, 3]
 CLOSE_CONTROLS = "close controls"  # the fact that says how many controls were compared again, on more prompts
+PROMPTS = "the prompts"  # what the effect of a check of fluency is a share of
 
 
 class Curve(BaseModel):
@@ -22,6 +23,17 @@ class Curve(BaseModel):
     x: list[float]
     y: list[float]
     background: dict[str, list[list[float]]] = {}
+
+
+class Sample(BaseModel):
+    """What the model said after the prompt of one of the task's rows, in one run."""
+
+    row: int
+    prompt: str
+    run: str
+    text: str
+    score: float
+    wrecked: bool
 
 
 class ControlRecord(BaseModel):
@@ -44,6 +56,7 @@ class CheckRecord(BaseModel):
     them. `nodes` and `edges` name the parts of the graph that the check is about. A check that `stopped_early` has no
     interval. One that was `cut_short` was stopped or skipped because another had failed. `scale` and `clipped` belong
     to the betting test. A check `in_metric_units` had no corrupt prompts and no gap of its own, so its gaps are 1.
+    `data` is the experiment's own, such as a fitted vector.
     """
 
     experiment: str
@@ -74,6 +87,8 @@ class CheckRecord(BaseModel):
     edges: list[tuple[str, str]] = []
     facts: dict[str, float | int | str | bool | None] = {}
     curve: Curve | None = None
+    samples: list[Sample] = []
+    data: dict[str, Any] = {}
     suggestions: list[str] = []
     error: str | None = None
 
@@ -185,11 +200,23 @@ class TaskRecord(BaseModel):
         return row_noun(self.has_corrupt)
 
 
+class GenerationRecord(BaseModel):
+    """How the metric's text was made. `scorer` says what a text's score was."""
+
+    scorer: str
+    max_new_tokens: int
+    temperature: float
+    top_k: int | None
+    top_p: float
+    seed: int
+
+
 class Settings(BaseModel):
     """`alpha` is the level used: the hypothesis's own, divided by `family`. `prompts` is a fixed number of them."""
 
     test: Literal["betting", "bootstrap"] = "betting"
     metric: str
+    generation: GenerationRecord | None = None
     alpha: float
     family: int
     seed: int

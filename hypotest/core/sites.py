@@ -140,6 +140,11 @@ class Site:
         kind = list(KINDS).index(self.kind)
         return self.kind == "logits", self.layer, kind, self.head, self.neuron, self.path, self.at or ""
 
+    @property
+    def runs_on(self) -> bool:
+        """Whether its position takes in the tokens that follow the prompt."""
+        return self.at is None or any(item.endswith(":") for item in self.at.split(","))
+
     def placed(self, at: str | int | None) -> "Site":
         """The same component at another position."""
         return replace(self, at=None if at is None else parse_position(at))

@@ -38,8 +38,37 @@ class Chat:
         """Whether the model goes on with the last message, rather than opening a reply to it."""
         return self.messages[-1][0] == "assistant"
 
+    @property
+    def question(self) -> str | None:
+        """The user's message, if there is just one and no reply to it."""
+        said = [(role, text) for role, text in self.messages if role != "system"]
+        return said[0][1] if [role for role, _ in said] == ["user"] else None
+
 
 Prompt = str | Chat | TokenIds
+
+
+def as_chat(prompt: Prompt, system: str | None = None) -> Chat:
+    """A text as a user's message. A chat stays as it is, but for the `system` prompt."""
+    if isinstance(prompt, TokenIds):
+        raise InputError("token ids cannot be put in a chat. Give a text or chat messages.")
+    messages = (("user", prompt),) if isinstance(prompt, str) else prompt.messages
+    if system is not None and messages[0][0] == "system":
+        raise InputError(f"a chat has a system prompt of its own, {messages[0][1]!r:.60}. Remove it.")
+    return Chat(messages if system is None else (("system", system), *messages))
+
+
+def asked(prompt: Prompt, request: str) -> Prompt:
+    """With a request after the user's last message or, in a text, on a line before it."""
+    if isinstance(prompt, str):
+        return f"{request}\n{prompt}"
+    if isinstance(prompt, TokenIds) or not (
+        own := [n for n, (role, _) in enumerate(prompt.messages) if role == "user"]
+    ):
+        raise InputError("a request can be added to a text or to a chat with a user's message, and this is neither.")
+    return Chat(
+        tuple((r, f"{text}\n\n{request}" if n == own[-1] else text) for n, (r, text) in enumerate(prompt.messages))
+    )
 
 
 def plain(value: Any) -> Any:

@@ -13,8 +13,8 @@ from hypotest.data.columns import Columns, no_column
 from hypotest.data.exploration import is_exploration
 from hypotest.data.files import file_rows
 from hypotest.data.given_rows import given_rows, numbered
-from hypotest.data.prompts import Prompt
-from hypotest.data.rows import Row, Unchecked, check_alike, checked_row, checked_rows
+from hypotest.data.prompts import Prompt, as_chat
+from hypotest.data.rows import Row, Unchecked, check_alike, checked_row, checked_rows, prompt_columns
 from hypotest.data.sentences import GOOD
 from hypotest.data.templates import Slots, template_drawer
 
@@ -220,6 +220,16 @@ class Task:
                 f"{self.name} has no exploration rows, which are a quarter of all clean prompts or clusters. Add more."
             )
         return task.select(rows[:count])
+
+    def as_chat(self, system: str | None = None) -> "Task":
+        """The task's rows so far, with each text prompt as a user's message, after the `system` prompt if any."""
+        if self.positions:
+            raise InputError(f"{self.name} has positions, which a chat would move. Give its prompts as chat messages.")
+        if not isinstance(system, str | None):
+            raise InputError(f"system is the text of a system prompt, not {system!r:.60}.")
+        task = self.take(len(self))
+        task.rows = [row | {name: as_chat(row[name], system) for name in prompt_columns(row)} for row in self.rows]
+        return task
 
     def with_corruption(self, name: str) -> "Task":
         """The same task with the column `corrupt:NAME` as its corruption."""

@@ -10,8 +10,9 @@ import numpy as np
 
 from hypotest.core.attributes import Attribute
 from hypotest.core.circuit import Circuit, Edge, Node
+from hypotest.core.edits import Edits
 from hypotest.core.errors import InputError, choose
-from hypotest.core.record import Curve
+from hypotest.core.record import Curve, Sample
 from hypotest.core.record_files import json_data
 from hypotest.core.registry import Registry
 from hypotest.stats.controls import SMALLEST_POOL
@@ -79,6 +80,7 @@ class Notes:
 
     `withhold` is a reason for which it can be neither passed nor failed, and `cannot_fail` one for which a failure
     would say nothing of the claim. `methods` is a sentence, or several, for the report's methods paragraph.
+    `data` is JSON data to keep in the record.
     """
 
     facts: Mapping[str, float | int | str | bool | None] = field(default_factory=dict)
@@ -86,6 +88,8 @@ class Notes:
     withhold: str | None = None
     cannot_fail: str | None = None
     methods: str | Sequence[str] = ()
+    samples: Sequence[Sample] = ()
+    data: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -94,6 +98,9 @@ class Check:
 
     As a share of the gap, the effect of `candidate` must be `above` one threshold, `below` one, or both, and it must
     beat its `controls`. The gap is clean minus corrupt, unless `gap(lab)` gives another for each prompt.
+
+    `runs(lab, candidate)` names the edits, on the prompts `on`, from which its effect comes. Where the metric is on
+    generated text, theirs is then shown in the report, and must be fluent.
     """
 
     claim: str
@@ -112,6 +119,8 @@ class Check:
     share_of: str = "the gap"  # what `gap` is, in a sentence
     notes: Callable[[Lab], Notes] | None = None  # called once, on the first batch of test prompts
     mend: Callable[[Lab], list[str]] | None = None  # called on the calibration rows if the check fails
+    runs: Callable[[Lab, Any], Mapping[str, Edits]] | None = None
+    on: str = "clean"
     about: Sequence[Node | Edge] = ()  # the parts of the graph that it tests; by default, all nodes
     covers: Sequence[str] = ()  # the attributes of those parts that it tests: "sign", or a plugin's
     uses: str | None = None  # "means", "donors" or "fits": set aside enough rows for them
@@ -127,6 +136,11 @@ class Check:
             raise InputError(f"the check of {self.subject} has a threshold that is not a finite number.")
         if self.above is not None and self.below is not None and self.above >= self.below:
             raise InputError(f"the check of {self.subject} cannot be above {self.above} and below {self.below}.")
+
+    def notes_on(self, lab: Lab) -> Notes:
+        """Its notes, made once for all the checks that are derived from it."""
+        notes = self.notes
+        return lab.remember(("notes", id(notes)), lambda: (notes, notes(lab)))[1] if notes else Notes()
 
     @property
     def has_threshold(self) -> bool:

@@ -19,6 +19,7 @@ from hypotest.core.ordering import in_fixed_order
 from hypotest.core.outcomes import Verdict
 from hypotest.data.prompts import Prompt, checked_prompt, plain
 from hypotest.data.task import Task
+from hypotest.lab.generated import Generated
 
 if TYPE_CHECKING:
     from hypotest.experiments.checks import Experiment
@@ -38,7 +39,7 @@ class Hypothesis:
     on this hypothesis's model and task. `circuit` is the graph in checked form.
 
     Experiments get a copy, in which the plugins' `node_attributes` have been read, `circuit` has been fitted to
-    `architecture`, and `claims` holds the default ones if none were listed.
+    `architecture`, `claims` holds the default ones if none were listed, and `metric` is the task's if none was given.
     """
 
     architecture: Architecture
@@ -103,6 +104,11 @@ class Hypothesis:
                 if name in node.attributes
             ),
         )
+
+    @property
+    def generates(self) -> bool:
+        """Whether its metric is on generated text."""
+        return isinstance(self.metric, Generated)
 
     @property
     def model_options(self) -> dict[str, Any]:

@@ -11,7 +11,7 @@ import numpy as np
 from hypotest.core.errors import InputError
 from hypotest.lab.decoding import Decoding, Generation
 from hypotest.lab.metrics import Metric
-from hypotest.lab.scorers import scorer_of
+from hypotest.lab.scorers import Function, scorer_of
 
 if TYPE_CHECKING:
     from hypotest.lab.lab import Lab
@@ -27,7 +27,8 @@ class Generated(Metric):
     `label` whose probability counts. The `options` are `lab.generate`'s.
 
     A text is wrecked if it is blank, if the unedited model's mean surprisal for its tokens is over `surprisal` nats, or
-    if over `repetition` of its runs of three tokens have come before.
+    if over `repetition` of its runs of three tokens have come before. The most surprising token is left out of the
+    mean, as any change of behaviour has one.
     """
 
     def __init__(
@@ -37,17 +38,22 @@ class Generated(Metric):
         *,
         label: str | None = None,
         name: str | None = None,
-        surprisal: float = 5.0,
-        repetition: float = 0.3,
+        surprisal: float = 4.0,
+        repetition: float = 0.25,
         **options: Any,
     ) -> None:
         self.scorer, self.decoding = scorer_of(score, label), Decoding.of(max_new_tokens=max_new_tokens, **options)
         if not all(isinstance(limit, Real) and 0 < float(limit) < np.inf for limit in (surprisal, repetition)):
-            raise InputError("surprisal and repetition are limits above 0, such as 5 nats and 0.3.")
+            raise InputError("surprisal and repetition are limits above 0, such as 4 nats and 0.25.")
         self.surprisal, self.repetition = surprisal, repetition
         super().__init__(name or self.scorer.name, _no_logits)
 
     __eq__, __hash__ = object.__eq__, object.__hash__
+
+    @property
+    def reads_rows(self) -> bool:
+        """Whether a text's score may depend on its row."""
+        return isinstance(self.scorer, Function)
 
     def check(self, prompts: Prompts) -> None:
         self.decoding.check_fits(prompts, range(len(prompts.encoded)))
@@ -62,9 +68,14 @@ class Generated(Metric):
         """The same, with true for each text that is not fluent."""
 
         def judged(text: Generation, surprisals: np.ndarray) -> bool:
-            return not (text.strip() and surprisals.mean() <= self.surprisal and repeated(text) <= self.repetition)
+            mean = np.sort(surprisals)[:-1].sum() / max(len(surprisals) - 1, 1)
+            return not (text.strip() and mean <= self.surprisal and repeated(text) <= self.repetition)
 
         return np.array([list(map(judged, *both)) for both in zip(runs, lab.surprisals(runs, on), strict=True)])
+
+    def wrecked_unedited(self, lab: Lab, on: str = "clean") -> np.ndarray:
+        """[prompts]."""
+        return lab.remember((self, on), lambda: self.wrecked(lab, [lab.generate(on=on, **vars(self.decoding))], on)[0])
 
 
 def repeated(text: Generation) -> float:

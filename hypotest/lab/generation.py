@@ -76,4 +76,4 @@ def surprisals(batch: PromptBatch, runs: Sequence[Sequence[Generation]]) -> list
         return tokens, lengths[runs, rows] > step + 1
 
     _decode(batch, [[]] * len(runs), given.shape[2], choose)
-    return [[own[:length] for own, length in zip(*both, strict=True)] for both in zip(found, lengths, strict=True)]
+    return [[found[run, row, : len(text.tokens)] for row, text in enumerate(texts)] for run, texts in enumerate(runs)]

@@ -17,6 +17,7 @@ from hypotest.core.edits import Apply, Edit, Edits, Patch, flattened
 from hypotest.core.errors import InputError, choose
 from hypotest.core.registry import registry_of
 from hypotest.core.sites import Site, SitesLike, parse_site, parse_sites
+from hypotest.data.prompts import asked
 from hypotest.data.task import Task
 from hypotest.lab import attribution, generation, passes, reach
 from hypotest.lab.answer_spacing import check_spacing
@@ -86,6 +87,17 @@ class Lab(View):
         lab._start(self.prompts.of_tokens([tuple(map(int, ids)) for ids in sequences]))
         lab.metric, lab._unchecked = lab._metric("negative_kl"), []
         return lab
+
+    def asking(self, request: str, on: str = "clean") -> Lab:
+        """This lab with a request in each of the prompts `on`, which become its clean ones. It has no positions."""
+        self.prompts.check_column(on)
+        rows = [
+            {name: cell for name, cell in row.items() if not name.startswith(("@", "corrupt"))} for row in self.task
+        ]
+        task = copy.copy(self.task.take(len(rows)))
+        task.rows = [row | {"clean": asked(given[on], request)} for row, given in zip(rows, self.task, strict=True)]
+        lab = Lab(self.model, task, metric=self.metric, memory=self.memory, seed=self.seed, plugins=self._registry)
+        return lab.select(self.rows)
 
     def _batches(self, on: str = "clean", generated: int = 0) -> Iterator[PromptBatch]:
         """The rows, in chunks that fit the memory budget. So many tokens are to be `generated` after each."""

@@ -1,7 +1,7 @@
 """A check's numbers as text, the same in every view."""
 
 from hypotest.core.outcomes import Outcome, Undecided
-from hypotest.core.record import CheckRecord, NodeRecord, Record, Result
+from hypotest.core.record import PROMPTS, CheckRecord, NodeRecord, Record, Result
 from hypotest.core.wording import counted, independent, listed, number
 from hypotest.report import older_formats
 
@@ -27,12 +27,17 @@ def interval_heading(result: Result) -> str:
     return "interval" if result.settings.test == "betting" else f"{100 * (1 - result.settings.alpha):.6g}% interval"
 
 
+def of_own_gap(checks: list[CheckRecord]) -> list[CheckRecord]:
+    return [check for check in checks if check.claim and not check.in_metric_units and check.share_of != PROMPTS]
+
+
 def units_of(checks: list[CheckRecord]) -> str:
     """To follow "Effects are"."""
+    fluency = f"; fluency is a share of {PROMPTS}" * any(check.share_of == PROMPTS for check in checks)
     if not any(check.in_metric_units for check in checks):
-        return "shares of the gap"
-    shares = listed(check.claim for check in checks if check.claim and not check.in_metric_units)
-    return "in the metric's units" + f" ({shares}: shares of the gap)" * bool(shares)
+        return f"shares of the gap{fluency}"
+    shares = listed(check.claim for check in of_own_gap(checks))
+    return "in the metric's units" + f" ({shares}: shares of the gap)" * bool(shares) + fluency
 
 
 def prompts_of(check: CheckRecord) -> str:

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping
 from types import ModuleType
 
 from hypotest.core.outcomes import Outcome, Undecided
-from hypotest.core.record import CheckRecord, Result
+from hypotest.core.record import PROMPTS, CheckRecord, GenerationRecord, Result
 from hypotest.core.wording import counted, listed
 from hypotest.report import methods_format_1, methods_format_2, older_formats
-from hypotest.report.formatting import cut_short, limits_of, spoken, status_of
+from hypotest.report.formatting import cut_short, limits_of, of_own_gap, spoken, status_of
 from hypotest.report.outcomes import flips_of
 
 ENDINGS: dict[Outcome | Undecided, str] = {
@@ -43,12 +43,22 @@ def _setting(result: Result, versions: Mapping[str, str]) -> Iterator[str]:
     corruption = f" and the corruption {task.corruption}" if task.corruption else ""
     rows = counted(task.rows, f"distinct {task.row_noun}") + " of clean and corrupt prompts" * task.has_corrupt
     yield f"The task “{task.name}” had {rows}, with the metric {spoken(settings.metric)}{corruption}."
+    if made := settings.generation:
+        yield f"After each prompt, up to {counted(made.max_new_tokens, 'token')} were generated {_decoding(made)}."
+        yield f"The metric was, for each text, {made.scorer}."
     if task.chat:
         yield "Chat messages were put through the model's chat template."
     if file := result.graph.get("file"):
         top = f", keeping its {result.graph['top']} edges of largest absolute score" if "top" in result.graph else ""
         yield f"The graph was read from {file}{top}."
     yield from older_formats.directions(result)
+
+
+def _decoding(made: GenerationRecord) -> str:
+    if not made.temperature:
+        return "greedily"
+    limits = f", top-k {made.top_k}" * bool(made.top_k) + f", top-p {made.top_p:g}" * (made.top_p < 1)
+    return f"at temperature {made.temperature:g}{limits}, with the same random numbers in every run on that prompt"
 
 
 def _requirement(check: CheckRecord) -> str:
@@ -70,7 +80,7 @@ def _effect(result: Result) -> str:
             "corrupt run, unless the experiment sets another, such as the empty circuit)."
         )
     sentence = "There were no corrupt prompts, so an effect is the mean change in the metric, in its own units"
-    if not (shares := [f"“{check.claim}”" for check in _planned(result) if not check.in_metric_units]):
+    if not (shares := [f"“{check.claim}”" for check in of_own_gap(_planned(result))]):
         return f"{sentence}."
     return (
         f"{sentence}; for {listed(shares)}, it is divided by the mean gap between the clean run and the experiment's "
@@ -89,11 +99,16 @@ def _plan(result: Result) -> Iterator[str]:
         options = result.settings.experiments.get(experiment, {})
         unused = None if result.task.has_corrupt else "corrupt"
         chosen = ", ".join(f"{name}: {v}" for name, v in options.items() if isinstance(v, str) and v != unused)
-        limits = Counter(filter(None, map(_requirement, checks)))
+        limits = Counter(filter(None, (_requirement(check) for check in checks if check.share_of != PROMPTS)))
+        fluent = listed(
+            f"a rise in wrecked texts {_requirement(c)} of the prompts" for c in checks if c.share_of == PROMPTS
+        )
         ranges = listed(limit + f" in {counted(n, 'check')}" * (limits.total() > 1) for limit, n in limits.items())
         controls = listed(check.controls.name for check in checks if check.controls)
         effect = "a mean absolute effect" if all(check.absolute for check in checks) else "an effect"
-        needs = filter(None, [ranges and f"{effect} {ranges}", controls and f"a win over its controls ({controls})"])
+        needs = filter(
+            None, [ranges and f"{effect} {ranges}", fluent, controls and f"a win over its controls ({controls})"]
+        )
         how = f"{spoken(experiment)} ({chosen})" if chosen else spoken(experiment)
         yield f"The claim “{claim}”, by {how}, required {', and '.join(needs)}."
 
@@ -101,7 +116,7 @@ def _plan(result: Result) -> Iterator[str]:
 def _statistics(result: Result) -> Iterator[str]:
     settings, planned = result.settings, _planned(result)
     needs = ["to score above the corrupt ones"] * result.task.has_corrupt
-    if settings.require_correct and any(prompt.foil for prompt in result.task.prompts):
+    if settings.require_correct and not settings.generation and any(prompt.foil for prompt in result.task.prompts):
         needs.append("to favour the answer over the foil more often than not")
     if result.gap.outcome != Outcome.PASS:
         yield f"The clean prompts were not shown {listed(needs) or 'to be enough for a test'}, so no check was decided."

@@ -3,7 +3,7 @@
 import io
 from collections import Counter
 
-from rich.console import Console, RenderableType
+from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
@@ -40,6 +40,7 @@ def result_view(result: Result) -> RenderableType:
     if result.verdict == Verdict.INCONCLUSIVE and result.gap.outcome == Outcome.PASS:
         body += _other_reasons(result)
     body += [_facts(check) for check in result.checks if check.facts]
+    body += [_samples(check) for check in result.checks if check.samples]
     for line in dict.fromkeys(line for check in result.checks for line in check.suggestions):
         body.append(text(f"Suggestion, from calibration rows and untested: {line}", "cyan"))
     if result.variations:
@@ -71,6 +72,14 @@ def _other_reasons(result: Result) -> list[Text]:
 def _facts(check: CheckRecord) -> Text:
     facts = "; ".join(f"{fact}: {value_of(value)}" for fact, value in check.facts.items())
     return text(f"{check.claim}, {check.subject}: {facts}.", "dim")
+
+
+def _samples(check: CheckRecord) -> RenderableType:
+    """The first prompt's. The report has the others."""
+    first, rows = check.samples[0], table("run", "text", ">score", "")
+    for sample in (sample for sample in check.samples if sample.row == first.row):
+        rows.add_row(*map(text, (sample.run, repr(sample.text), value_of(sample.score), "wrecked" * sample.wrecked)))
+    return Group(text(f"{check.claim}, after {first.prompt!r:.200}:", "dim"), rows)
 
 
 def _variations(result: Result) -> Table:

@@ -111,17 +111,17 @@ def too_few_rows(split: Split, task: Task) -> str:
     )
 
 
-def task_limits(task: Task, checks: list[Check]) -> Iterator[str]:
+def task_limits(task: Task, checks: list[Check], generates: bool) -> Iterator[str]:
     """Sentences for the scope, on what the task lacks."""
     if not task.has_corrupt:
-        shares = listed(repr(check.claim) for check in checks if check.gap)
+        shares = listed(repr(check.claim) for check in checks if check.gap and not check.side_condition)
         but = f", except that those of {shares} are shares of the experiment's own gap" * bool(shares)
         yield f"The task has no corrupt prompts, so effects and thresholds are in the metric's units{but}."
         if any(check.uses == "means" for check in checks):
             yield "Means are over clean prompts."
-        if not any("foil" in row for row in task):
+        if not generates and not any("foil" in row for row in task):
             yield "With no foil either, the model was not shown to do the task."
-    if not task.has_answer:
+    if not generates and not task.has_answer:
         yield "The task has no answers."
     if task.without_contrast:
         yield f"Left out, as the two sentences are the same: {counted(task.without_contrast, 'row')}."

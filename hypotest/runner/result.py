@@ -9,6 +9,7 @@ from hypotest.data.answers import alternatives
 from hypotest.data.exploration import cluster_of
 from hypotest.data.prompts import Chat
 from hypotest.experiments.checks import options_of
+from hypotest.lab.generated import Generated
 from hypotest.runner import reasons
 from hypotest.runner.plan.plan import Plan
 from hypotest.runner.scope import few_prompts, no_check_tests, scope_of, untested
@@ -53,6 +54,7 @@ def result_of(plan: Plan, findings: Findings, family: int, device: str) -> schem
         settings=schema.Settings(
             test="bootstrap",
             metric=plan.lab.metric.name,
+            generation=_generation(plan.lab.metric),
             alpha=hypothesis.alpha,
             family=family,
             seed=hypothesis.seed,
@@ -62,6 +64,12 @@ def result_of(plan: Plan, findings: Findings, family: int, device: str) -> schem
             experiments={name: options_of(experiment) for name, experiment in plan.experiments.items()},
         ),
     )
+
+
+def _generation(metric: object) -> schema.GenerationRecord | None:
+    if not isinstance(metric, Generated):
+        return None
+    return schema.GenerationRecord(scorer=metric.scorer.description, **vars(metric.decoding))
 
 
 def _node(node: Node, plan: Plan) -> schema.NodeRecord:

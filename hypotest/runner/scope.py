@@ -4,6 +4,8 @@ from hypotest.core.circuit import Edge, Node
 from hypotest.core.outcomes import Outcome
 from hypotest.core.record import CheckRecord, GapRecord
 from hypotest.core.wording import counted, listed
+from hypotest.lab.generated import Generated
+from hypotest.lab.metrics import Metric
 from hypotest.runner.plan.plan import Plan
 from hypotest.runner.reasons import task_limits
 from hypotest.stats.thresholds import FIRST_LOOK
@@ -19,9 +21,9 @@ def scope_of(plan: Plan, gap: GapRecord | None = None, family: int = 1) -> str:
     shared = f" ({hypothesis.alpha * family:.3g} shared by {family} hypotheses)" if family > 1 else ""
     sentences = [
         f"Covers {', '.join(hypothesis.claims)} for {lab.model.name} on prompts like those of {lab.task.name}"
-        f"{corruption} ({lab.metric.name}{accuracy}), at alpha {hypothesis.alpha:.3g}{shared}."
+        f"{corruption} ({_metric(lab.metric)}{accuracy}), at alpha {hypothesis.alpha:.3g}{shared}."
     ]
-    sentences += task_limits(lab.task, [check for _, check in plan.checks])
+    sentences += task_limits(lab.task, [check for _, check in plan.checks], hypothesis.generates)
     if not hypothesis.require_correct:
         sentences.append("The model was not required to prefer the answer to the foil.")
     if any(site.isolable for site in circuit.sites()) or (circuit.parts and circuit.edges):
@@ -34,8 +36,17 @@ def scope_of(plan: Plan, gap: GapRecord | None = None, family: int = 1) -> str:
         sentences += [
             f"The claim {check.claim!r} has no control{f' of {c.name}' * some}: {c.missing}." for c in lacking
         ]
+    if hypothesis.generates and (early := [node.name for node in circuit.nodes if _in_prompt(node)]):
+        sentences.append(f"Edits to {listed(early)} are made in the prompt, and not at the generated tokens.")
     sentences += [_unequal(plan), no_check_tests(untested(plan)), *_left_out(plan)]
     return " ".join(filter(None, dict.fromkeys(sentences)))
+
+
+def _metric(metric: Metric) -> str:
+    if not isinstance(metric, Generated):
+        return metric.name
+    how = "sampled" if metric.decoding.temperature else "greedy"
+    return f"{metric.name}, on up to {counted(metric.decoding.max_new_tokens, f'{how} token')}"
 
 
 def _unequal(plan: Plan) -> str:
@@ -46,6 +57,10 @@ def _unequal(plan: Plan) -> str:
         f"Clean and corrupt differ in length in {count} of the {counted(len(rows), 'row')} to test, where each token "
         "is patched from its counterpart."
     )
+
+
+def _in_prompt(node: Node) -> bool:
+    return node.role not in ("input", "logits") and not any(site.runs_on for site in node.sites)
 
 
 def untested(plan: Plan) -> list[str]:

@@ -75,6 +75,7 @@ class Ablation(ht.Experiment):
             above=self.necessary,
             notes=vacuous,
             mend=partial(suggestions.backups, recovery=recovery, sites=merged.sites()),
+            runs=lambda _, graph: {"knocked out": _knock_out(graph, recovery.source)},
             about=circuit.parts,
         )
         score = Score(drop, merged, "the drop when they are knocked out", vacuous)
@@ -117,7 +118,11 @@ def _members(node: ht.Node) -> list[tuple[ht.Site, ...]]:
 
 
 def knocked_out(lab: ht.Lab, circuits: Sequence[ht.Circuit], strength: float = 1.0, *, source: str) -> np.ndarray:
-    return lab.run() - lab.run_many([ht.Patch(c.sites(), source_for(c, source), strength) for c in circuits])
+    return lab.run() - lab.run_many([_knock_out(circuit, source, strength) for circuit in circuits])
+
+
+def _knock_out(circuit: ht.Circuit, source: str, strength: float = 1.0) -> ht.Patch:
+    return ht.Patch(circuit.sites(), source_for(circuit, source), strength)
 
 
 def recovered(lab: ht.Lab, circuits: Sequence[ht.Circuit], recovery: ht.Recovery) -> np.ndarray:

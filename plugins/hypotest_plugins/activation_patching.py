@@ -49,6 +49,8 @@ class ActivationPatching(ht.Experiment):
                 below=-self.contributes if group.sign < 0 else None,
                 notes=unless_vacuous(group.sites),
                 mend=partial(self._carriers, group=group, mlps=not circuit.mlps_given),
+                runs=lambda _, sites: {"denoised": ht.Patch(sites, source="clean")},
+                on="corrupt",
                 about=[node for node in circuit.parts if node.sign == group.sign],
                 covers=["sign"],
             )
@@ -92,7 +94,7 @@ class ActivationPatching(ht.Experiment):
 
     def _culprits(self, lab: ht.Lab, measure: Measure, sites: Sequence[ht.Site]) -> list[str]:
         """Those of several sites that make a difference on their own."""
-        if len(sites) == 1:
+        if len(sites) == 1 or (len(sites) > CANDIDATES and isinstance(lab.metric, ht.Generated)):
             return []
         if len(sites) > CANDIDATES:
             guesses = np.abs(lab.attribute(sites, steps=1).mean(axis=1))

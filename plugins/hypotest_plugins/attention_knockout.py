@@ -51,6 +51,7 @@ class AttentionKnockout(ht.Experiment):
                 controls=_controls(node.sites, hypothesis.architecture),
                 notes=partial(_notes, node=node),
                 mend=partial(self._elsewhere, node=node),
+                runs=partial(_runs, to=node.attributes["attends"]),
                 about=[node],
                 covers=["attends", "sign"],
             )
@@ -80,8 +81,11 @@ def _controls(heads: tuple[ht.Site, ...], architecture: ht.Architecture) -> list
 
 
 def cost(lab: ht.Lab, cuts: Sequence[Cut], to: tuple[str, ...]) -> np.ndarray:
-    runs = [ht.Knockout(cut.heads, to if cut.seed is None else _other_tokens(lab, cut, to)) for cut in cuts]
-    return lab.run() - lab.run_many(runs)
+    return lab.run() - lab.run_many([_runs(lab, cut, to).values() for cut in cuts])
+
+
+def _runs(lab: ht.Lab, cut: Cut, to: tuple[str, ...]) -> dict[str, ht.Knockout]:
+    return {"knocked out": ht.Knockout(cut.heads, to if cut.seed is None else _other_tokens(lab, cut, to))}
 
 
 def _masks(lab: ht.Lab, heads: Sequence[ht.Site], to: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:

@@ -62,6 +62,7 @@ class CausalScrubbing(ht.Experiment):
             about=[*(n for n in circuit.nodes if paths[n.name]), *(e for e in circuit.edges if paths[e.receiver])],
             covers=["depends_on"],
             uses="donors",
+            scope="Only the first generated token is scrubbed." if hypothesis.generates else None,
         )
 
 
@@ -133,7 +134,7 @@ class Scrubber:
             withhold = whole_wiring(self.circuit, lab.architecture) or withhold
         if share > MOST_LACKING:
             withhold = f"{share:.0%} of the {kind} found no other prompt to take; add rows that agree with each other"
-        if not lab.single_token_answers:
+        if not lab.single_token_answers and not isinstance(lab.metric, ht.Generated):
             withhold = "causal scrubbing follows the graph to one next token, and some answers have several"
         facts: dict[str, float | str] = {"paths": _paths(self.circuit).total() - 1, "share without a donor": share}
         if donors.same_shape:

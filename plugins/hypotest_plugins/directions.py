@@ -1,9 +1,8 @@
-"""Steering directions: fitted on the true labels, refitted on shuffled ones, or drawn at random."""
+"""A node's direction, and the controls that stand in for it: refits on shuffled labels, and random vectors."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 from itertools import combinations, product
 from math import comb
@@ -12,22 +11,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 import hypotest as ht
-from hypotest_plugins.orientation import Orientation
 from hypotest_plugins.vacuous import AT_AN_END, FINAL_STREAM
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 
-@dataclass(frozen=True)
-class Directions:
-    """The vectors for one node, each with its sites' parts end to end.
+class Directions(ht.SteeringVector):
+    """A candidate is a vector, or None for the node's own."""
 
-    Examples are its texts, or else the calibration rows' clean and corrupt prompts.
-    """
-
-    sites: tuple[ht.Site, ...]
-    direction: ht.Direction
     uses = None
 
     @classmethod
@@ -35,46 +27,31 @@ class Directions:
         return cls(node.sites, node.attributes["direction"])
 
     @property
-    def on_texts(self) -> list[ht.Site]:
-        """Plain texts have none of the task's positions."""
-        return [site.placed(site.at and "END") for site in self.sites]
+    def single(self) -> bool:
+        """Whether all its sites have the same vector."""
+        return len(self.sites) == 1 or getattr(self.direction.given, "ndim", 0) == 1
 
-    def own(self, lab: ht.Lab) -> np.ndarray:
-        if (given := self.direction.given) is not None:
-            return np.broadcast_to(given, (len(self.sites), given.shape[-1])).flatten()
-        return lab.calibration.remember((self, "own"), lambda: self._fitted(lab, self._examples(lab)[1]))
-
-    def parts(self, lab: ht.Lab, vector: np.ndarray | None) -> np.ndarray:
-        """[sites, width]. None is the node's own vector."""
-        return (self.own(lab) if vector is None else vector).reshape(len(self.sites), -1)
-
-    def orientation(self, lab: ht.Lab) -> Orientation:
-        return lab.calibration.remember((self, "orientation"), lambda: Orientation.of(lab.task, self.direction))
-
-    def _doses(self, lab: ht.Lab, vector: np.ndarray | None, dose: float) -> np.ndarray:
-        """[sites, prompts, width]. A positive dose is towards the prompt's own answer, and the sites share it."""
-        signs = self.orientation(lab).signs[lab.rows, None]
-        return dose / len(self.sites) * signs * self.parts(lab, vector)[:, None]
-
-    def added(self, lab: ht.Lab, vector: np.ndarray | None, dose: float) -> list[ht.Add]:
-        return [ht.Add(site, added) for site, added in zip(self.sites, self._doses(lab, vector, dose), strict=True)]
-
-    def removed(self, lab: ht.Lab, vector: np.ndarray | None) -> Any:
+    def removed(self, lab: ht.Lab, vector: np.ndarray | None, everywhere: bool = False) -> Any:
         """Projects the direction out. A control takes away as much of its own vector, turned the same way.
 
         Projecting out a control itself would ignore its length, and a shuffled fit is a shorter copy of the true one.
         """
-        both = zip(self.sites, self.parts(lab, None), self.parts(lab, vector), strict=True)
-        parts = [(site, own, other) for site, own, other in both if own.any()]
+        places = [_every_layer(lab.architecture, self.sites[0].at)] if everywhere else [[s] for s in self.sites]
+        both = zip(places, self.parts(lab, None), self.parts(lab, vector), strict=False)
+        parts = [(sites, own, other) for sites, own, other in both if own.any()]
         if vector is None:
-            return [ht.Project(site, own) for site, own, _ in parts]
+            return [ht.Project(sites, own) for sites, own, _ in parts]
         side = -1 if vector @ self.own(lab) < 0 else 1
-        return [ht.Apply(site, partial(_without, own / (own @ own), side * other)) for site, own, other in parts]
+        return [
+            ht.Apply(site, partial(_without, own / (own @ own), side * other))
+            for sites, own, other in parts
+            for site in sites
+        ]
 
     def sent(self, lab: ht.Lab, vector: Any, on: str) -> tuple[Any, Any]:
         """Along an edge: the first site's values with the doses 1 and -1."""
         values = lab.read(self.sites[0], on)
-        added = values.new_tensor(self._doses(lab, vector, 1)[0])
+        added = values.new_tensor(self.added(lab, vector, 1)[0].vector)
         added = added if values.ndim == 2 else added[:, None]
         return values + added, values - added
 
@@ -97,11 +74,18 @@ class Directions:
     def random_controls(self) -> ht.Controls:
         return ht.Controls("random directions of the same norm", self._random)
 
+    @property
+    def _paired(self) -> bool:
+        return self.direction.paired or not self.direction.positive
+
+    def _labellings(self, positive: int, negative: int) -> int:
+        return 2**positive if self._paired else comb(positive + negative, positive)
+
     def controls(self) -> list[ht.Controls]:
         if self.direction.vector is not None:
             return [self.random_controls]
         positive, negative = len(self.direction.positive), len(self.direction.negative)
-        few = positive and comb(positive + negative, positive) < ht.Controls.SMALLEST_POOL
+        few = positive and self._labellings(positive, negative) < ht.Controls.SMALLEST_POOL
         missing = "its texts are too few to shuffle, and only random directions stand against it" if few else None
         return [
             ht.Controls("shuffled labels", self._shuffled, self._every_shuffle, missing, True),
@@ -110,90 +94,64 @@ class Directions:
 
     def probe_accuracy(self, lab: ht.Lab) -> float:
         """How well a probe that was fitted on the calibration rows tells this lab's clean prompts from its corrupt."""
-        probe, (x, labels) = ht.instruments.fit_probe(*self._pairs(lab.calibration)), self._pairs(lab)
+        probe, (x, labels) = ht.instruments.fit_probe(*self.pairs(lab.calibration)), self.pairs(lab)
         return float((probe.predict(probe.weight.new_tensor(x)).numpy() == labels).mean())
-
-    def _pairs(self, lab: ht.Lab) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's prompt on the positive side, then its other one."""
-        clean, corrupt = (_read(lab, self.sites, on) for on in ("clean", "corrupt"))
-        kept = self.orientation(lab).signs[lab.rows, None] > 0
-        x = np.concatenate([np.where(kept, clean, corrupt), np.where(kept, corrupt, clean)])
-        return x, np.arange(len(x)) < len(lab)
-
-    def _examples(self, lab: ht.Lab) -> tuple[np.ndarray, np.ndarray]:
-        """Activations [examples, width], and labels [examples] that are True for the positive class."""
-
-        def read() -> tuple[np.ndarray, np.ndarray]:
-            if not (texts := [*self.direction.positive, *self.direction.negative]):
-                return self._pairs(lab.calibration)
-            x = _read(lab.on_texts(texts), self.on_texts)
-            return x, np.arange(len(x)) < len(self.direction.positive)
-
-        return lab.calibration.remember((self, "examples"), read)
-
-    def _fitted(self, lab: ht.Lab, labels: np.ndarray) -> np.ndarray:
-        """A probe's direction is as long as the class means are apart along it."""
-        x = self._examples(lab)[0]
-        difference = x[labels].mean(axis=0) - x[~labels].mean(axis=0)
-        if self.direction.method == "means":
-            return difference
-        weight = ht.instruments.fit_probe(x, labels).weight.numpy()
-        return weight * (weight @ difference) / (weight @ weight or 1)
 
     def _shuffled(self, lab: ht.Lab, rng: np.random.Generator) -> np.ndarray:
         """Never rescaled: a shuffled fit keeps a little of the true direction, which rescaling would inflate."""
-        labels = self._examples(lab)[1]
-        if len(self.direction.positive):
-            return self._fitted(lab, rng.permutation(labels))
-        return self._fitted(lab, _swapped(rng.random(len(labels) // 2) < 0.5))
+        labels = self.examples(lab)[1]
+        return self.fitted(lab, _swapped(rng.random(labels.sum()) < 0.5) if self._paired else rng.permutation(labels))
 
     def _every_shuffle(self, lab: ht.Lab) -> list[np.ndarray] | None:
         """Each listing starts with the true labels, which are left out."""
-        count, positive = len(self._examples(lab)[1]), len(self.direction.positive)
-        if (comb(count, positive) if positive else 2 ** (count // 2)) > ht.Controls.LARGEST_POOL:
+        count, positive = len(labels := self.examples(lab)[1]), int(labels.sum())
+        if self._labellings(positive, count - positive) > ht.Controls.LARGEST_POOL:
             return None
-        if positive:
-            listed = [np.isin(np.arange(count), chosen) for chosen in combinations(range(count), positive)]
+        if self._paired:
+            listed = [_swapped(kept) for kept in product([True, False], repeat=positive)]
         else:
-            listed = [_swapped(kept) for kept in product([True, False], repeat=count // 2)]
-        return [self._fitted(lab, labels) for labels in listed[1:]]
+            listed = [np.isin(np.arange(count), chosen) for chosen in combinations(range(count), positive)]
+        return [self.fitted(lab, labels) for labels in listed[1:]]
 
     def _random(self, lab: ht.Lab, rng: np.random.Generator) -> np.ndarray:
+        """A direction's layers point much the same way, and so add up. A control's have the same angles."""
         own = self.parts(lab, None)
         drawn = rng.standard_normal(own.shape)
-        return (drawn * (np.linalg.norm(own, axis=1) / np.linalg.norm(drawn, axis=1))[:, None]).flatten()
+        if len(own) == 1:
+            return (drawn * np.linalg.norm(own) / np.linalg.norm(drawn)).flatten()
+        turned, triangle = np.linalg.qr(drawn.T)
+        return (np.linalg.qr(own.T).R.T @ (turned * np.sign(np.diag(triangle))).T).flatten()
 
     def methods(self, lab: ht.Lab, name: str) -> str:
         """The sentence that says how the direction was made."""
-        shared = f" Its {len(self.sites)} sites shared each dose equally." * (len(self.sites) > 1)
         if (direction := self.direction).vector is not None:
-            return f"The direction “{name}” was given as a vector.{shared}"
+            source = f"read from {direction.source}" if direction.source else "given as a vector"
+            return f"The direction “{name}” was {source}."
         if direction.positive:
-            examples = f"{len(direction.positive)} positive and {len(direction.negative)} negative texts"
+            examples = direction.source or (
+                f"{len(direction.positive)} positive and {len(direction.negative)} negative texts"
+            )
+            examples += ", averaged over their tokens" if self.reads_mean else ", at their last token"
         else:
             oriented = bool((self.orientation(lab).signs < 0).any())
             examples = "the calibration rows' clean and corrupt prompts" + ", oriented by their answers" * oriented
         how = "the difference of means" if direction.method == "means" else "a linear probe's weights"
+        shared = f" Its {len(self.sites)} sites shared each dose equally." * (len(self.sites) > 1)
         return f"The direction “{name}” was {how}, fitted on {examples}.{shared}"
+
+
+def _every_layer(architecture: ht.Architecture, at: str | None) -> list[ht.Site]:
+    """All that is written to the stream before the last block or, in a model of no known family, the streams."""
+    if not architecture.heads:
+        return [ht.Site("resid", layer, at=at) for layer in range(architecture.layers)]
+    written = (ht.Site(kind, layer, at=at) for layer in range(architecture.layers - 1) for kind in ("attention", "mlp"))
+    return [ht.Site("input", at=at), *written]
 
 
 def _without(dual: np.ndarray, vector: np.ndarray, values: Tensor) -> Tensor:
     return values - (values @ values.new_tensor(dual))[:, None] * values.new_tensor(vector)
 
 
-def _read(lab: ht.Lab, sites: Sequence[ht.Site], on: str = "clean") -> np.ndarray:
-    return np.hstack([_pooled(values, site) for values, site in zip(lab.read(sites, on), sites, strict=True)])
-
-
 def _swapped(kept: Sequence[bool] | np.ndarray) -> np.ndarray:
-    """Labels for clean prompts and then their corrupt partners, exchanged within each pair that is not `kept`."""
+    """Labels for the positive examples and then their partners, exchanged within each pair that is not `kept`."""
     return np.concatenate([kept, np.logical_not(kept)])
-
-
-def _pooled(values: Tensor, site: ht.Site) -> np.ndarray:
-    """[prompts, width]: the mean over the site's tokens. A prompt's first, which is unlike any other, is left out."""
-    array = values.cpu().numpy()
-    if array.ndim == 2:
-        return array
-    array = array[:, 1:] if site.at is None else array
-    return array.sum(axis=1) / np.maximum(array.any(axis=2).sum(axis=1, keepdims=True), 1).astype(array.dtype)

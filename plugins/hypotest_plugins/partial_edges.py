@@ -30,6 +30,10 @@ def edge_checks(hypothesis: ht.Hypothesis, role: str, threshold: float, on: str)
         for node in link.partial:
             if len(node.sites) > 1:
                 raise ht.InputError(f"edge {edge}: an edge joins a direction at one site, and {node.name} has several.")
+            if hypothesis.generates and node.sites[0].runs_on:
+                raise ht.InputError(
+                    f"edge {edge}: on generated text, {node.name} needs a position in the prompt, such as END."
+                )
         yield ht.Check(
             "wired",
             str(edge),

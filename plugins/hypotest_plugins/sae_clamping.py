@@ -62,7 +62,14 @@ class SAEClamping(ht.Experiment):
             }
             above, below = (self.contributes, None) if node.sign > 0 else (None, -self.contributes)
             yield ht.Check(
-                "contributes", node.name, clamper.effects, above=above, below=below, notes=clamper.notes, **shared
+                "contributes",
+                node.name,
+                clamper.effects,
+                above=above,
+                below=below,
+                notes=clamper.notes,
+                runs=clamper.runs,
+                **shared,
             )
             controls = ht.Controls(
                 "matched features",
@@ -106,6 +113,10 @@ class Clamper:
         groups = [candidate or matching.features for candidate in candidates]
         gains = lab.run_many([matching.clamp(group) for group in groups]) - lab.run()
         return gains * np.array([[1 if matching.raises(group) else -1] for group in groups])
+
+    def runs(self, lab: ht.Lab, candidate: tuple[int, ...] | None) -> dict[str, Any]:
+        matching = self.matching(lab)
+        return {"clamped": matching.clamp(candidate or matching.features)}
 
     def signed(self, lab: ht.Lab, candidates: Sequence[tuple[int, ...] | None]) -> np.ndarray:
         return self.node.sign * self.effects(lab, candidates)

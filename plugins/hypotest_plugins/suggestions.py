@@ -42,7 +42,9 @@ def outsiders(lab: ht.Lab, sites: Sequence[ht.Site], mlps: bool) -> list[ht.Site
 
 
 def estimates(lab: ht.Lab, pool: Sequence[ht.Site], **run: Any) -> dict[ht.Site, float]:
-    """The first-order effect of giving each component its clean value, at its best position."""
+    """The first-order effect of giving each component its clean value, at its best position. Text has none."""
+    if isinstance(lab.metric, ht.Generated):
+        return {}
     effects = ht.instruments.first_order(lab, dict.fromkeys(site.at for site in pool), **run)
     best = {site.component: site for site in sorted(pool, key=lambda site: abs(effects[site]))}
     return {site: effects[site] for site in best.values()}

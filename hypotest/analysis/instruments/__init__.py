@@ -18,6 +18,7 @@ from hypotest.analysis.instruments.probe import Probe, fit_probe
 from hypotest.analysis.instruments.probing import probe_layers
 from hypotest.analysis.instruments.progress import show_progress
 from hypotest.analysis.instruments.readout import Readout
+from hypotest.analysis.instruments.steering import steer_layers
 from hypotest.analysis.instruments.sweeps import patch_by_position, patch_heads, patch_mlps, patch_paths, patch_stream
 from hypotest.analysis.instruments.tracing import causal_trace
 from hypotest.analysis.instruments.weights import (
@@ -62,5 +63,6 @@ __all__ = [
     "probe_layers",
     "qk_circuit",
     "show_progress",
+    "steer_layers",
     "tuned_lens",
 ]

@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hypotest.core.errors import InputError, located
+from hypotest.core.record_files import json_data
 from hypotest.experiments.checks import Check
+from hypotest.lab.generated import Generated
 from hypotest.lab.lab import Lab
 from hypotest.lab.metrics import Metric, correct
 from hypotest.runner.plan.plan import Plan
@@ -52,7 +54,7 @@ def _gap(lab: Lab) -> Values:
         values["clean"] += part.run().tolist()
         if lab.task.has_corrupt:
             values["corrupt"] += part.run(on="corrupt").tolist()
-        if lab.task.has_answer:
+        if lab.task.has_answer and not isinstance(lab.metric, Generated):
             values["correct"] += part.run(metric=Metric("correct", correct)).tolist()
     return values
 
@@ -84,13 +86,13 @@ def _fact(value: Any) -> float | str | None:
 
 
 def _notes(plan: Plan, check: Check, unit: Unit) -> Values:
-    assert check.notes is not None
-    notes = check.notes(plan.batch(0))
+    notes = check.notes_on(plan.batch(0))
     facts = {str(name): _fact(value) for name, value in notes.facts.items()}
     withhold, cannot_fail = (str(reason) if reason else None for reason in (notes.withhold, notes.cannot_fail))
     curve = notes.curve and notes.curve.model_dump()
     methods = [notes.methods] if isinstance(notes.methods, str) else list(map(str, notes.methods))
-    return {"facts": facts, "curve": curve, "withhold": withhold, "cannot_fail": cannot_fail, "methods": methods}
+    shown = {"facts": facts, "curve": curve, "samples": json_data(notes.samples), "data": json_data(notes.data)}
+    return shown | {"withhold": withhold, "cannot_fail": cannot_fail, "methods": methods}
 
 
 def _controls(plan: Plan, check: Check, unit: Unit) -> Values:

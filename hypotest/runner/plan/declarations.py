@@ -6,6 +6,7 @@ from hypotest.core.ordering import in_fixed_order
 from hypotest.core.registry import Registry
 from hypotest.experiments.checks import Experiment, experiments_of
 from hypotest.experiments.hypothesis import Hypothesis
+from hypotest.lab.metrics import metrics_of
 
 
 def experiments_for(hypothesis: Hypothesis, registry: Registry) -> dict[str, Experiment]:
@@ -29,4 +30,7 @@ def declared(hypothesis: Hypothesis, registry: Registry) -> Hypothesis:
         claims += [defaults] if isinstance(defaults, str) else in_fixed_order(defaults)
     if not claims:
         raise InputError("no installed experiment makes a claim of this graph by default. List some, as claims=[...].")
-    return hypothesis.replace(circuit=circuit, claims=list(dict.fromkeys(claims)), node_attributes=attributes)
+    metric = hypothesis.metric or hypothesis.task.metric
+    metric = metrics_of(registry).get(metric, metric) if isinstance(metric, str) else metric
+    claims = list(dict.fromkeys(claims))
+    return hypothesis.replace(circuit=circuit, claims=claims, node_attributes=attributes, metric=metric)

@@ -18,6 +18,7 @@ from hypotest.models.source import ModelSource, open_model
 from hypotest.runner.plan import rivals
 from hypotest.runner.plan.declarations import declared, experiments_for
 from hypotest.runner.plan.fit import check_positions, fitted
+from hypotest.runner.plan.fluency import with_fluency
 from hypotest.runner.plan.split import Split, rows_wanted, split_rows
 from hypotest.stats.bootstrap import Design
 from hypotest.stats.thresholds import Look, looks_at
@@ -89,6 +90,7 @@ def make_plan(
         hypothesis = hypothesis.replace(beats=_rival(hypothesis, registry))
         experiments = experiments_for(hypothesis, registry)
         checks, crashes = _checks(hypothesis, experiments)
+        checks = list(with_fluency(checks)) if hypothesis.generates else checks
         for owner, check in checks:
             if experiments[owner].needs_corrupt:
                 hypothesis.task.require("corrupt", f"the claim {check.claim!r}, by {owner},", WITHOUT_CORRUPT)
@@ -110,7 +112,8 @@ def _rival(hypothesis: Hypothesis, registry: Registry) -> Hypothesis | None:
     if (rival := hypothesis.beats) is None:
         return None
     with located("the rival"):
-        rival = declared(rival.replace(task=hypothesis.task, experiments=hypothesis.experiments), registry)
+        ours = {"task": hypothesis.task, "experiments": hypothesis.experiments, "metric": hypothesis.metric}
+        rival = declared(rival.replace(**ours), registry)
         shared = [claim for claim in rival.claims if claim in hypothesis.claims]
         return fitted(rival.replace(claims=shared), hypothesis.architecture)
 

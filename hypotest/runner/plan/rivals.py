@@ -48,7 +48,7 @@ class Comparison:
         return self._lead(lab, self._rival_side(lab.calibration))[None]
 
     def notes(self, lab: Lab) -> Notes:
-        own, side = self.own.notes(lab) if self.own.notes else Notes(), self._rival_side(lab)
+        own, side = self.own.notes_on(lab), self._rival_side(lab)
         same_gap = np.allclose(_gaps(lab, self.own), _gaps(lab, self.rival), atol=1e-4)
         unclear = side != self._rival_side(lab.calibration) and self._lead(lab, side).mean() >= 0
         return Notes(

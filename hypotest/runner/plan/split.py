@@ -10,7 +10,7 @@ import numpy as np
 from hypotest.analysis.rows import DistinctRows
 from hypotest.core.errors import InputError
 from hypotest.data.exploration import FEWEST_ROWS, is_exploration, text_key
-from hypotest.data.prompts import Prompt
+from hypotest.data.prompts import Chat, Prompt
 from hypotest.experiments.hypothesis import Hypothesis
 from hypotest.lab.lab import Lab
 
@@ -61,7 +61,7 @@ def split_rows(lab: Lab, hypothesis: Hypothesis, uses: Collection[str], read_key
 
     held_out = {text(prompt) for prompt in hypothesis.held_out}
     exploration = rows.like(is_exploration)
-    found = rows.like(lambda row: text(row["clean"]) in held_out)
+    found = rows.like(lambda row: not held_out.isdisjoint(map(text, _forms(row["clean"]))))
     read = rows.like(lambda row: text_key(row["clean"]) in read_keys) - exploration - found
     unmatched = {text(prompt) for prompt in hypothesis.found_on} - {text(row["clean"]) for row in lab.task}
     counts = len(shuffled), len(exploration), len(found), len(read), len(unmatched)
@@ -87,6 +87,11 @@ def split_rows(lab: Lab, hypothesis: Hypothesis, uses: Collection[str], read_key
     if "means" in uses:
         reserve = max(reserve, min(len(untested), RESERVE_ROWS["means"]), _enough_for_means(lab, order))
     return Split(order[:calibration], order[:reserve], order[max(reserve, len(untested)) :], *counts, borrowed=borrowed)
+
+
+def _forms(prompt: Prompt) -> list[Prompt]:
+    """A chat is held out for its question too, under any system prompt."""
+    return [prompt, prompt.question] if isinstance(prompt, Chat) and prompt.question else [prompt]
 
 
 def _enough_for_means(lab: Lab, order: np.ndarray) -> int:

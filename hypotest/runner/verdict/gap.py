@@ -42,6 +42,7 @@ def check_gap(evidence: Evidence) -> GapRecord:
         if plan.split.too_few:
             return record.model_copy(update={"reason": reasons.too_few_rows(plan.split, task)})
         has_foil = np.array([bool(plan.lab.prompts.encoded[row].foils) for row in plan.split.test[: look.prompts]])
+        has_foil &= bool(record.correct)  # generated text is not judged by the next token
         gaps = np.subtract(record.clean, record.corrupt) if task.has_corrupt else np.ones(len(record.clean))
         values = [gaps, (np.array(record.correct or 0) - 0.5) * has_foil]
         means = plan.design(look.prompts).resample(values, plan.hypothesis.seed, level)

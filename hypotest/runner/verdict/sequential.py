@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hypotest.core.outcomes import Outcome, Undecided
-from hypotest.core.record import CLOSE_CONTROLS, CheckRecord, ControlRecord, Curve
+from hypotest.core.record import CLOSE_CONTROLS, CheckRecord, ControlRecord, Curve, Sample
 from hypotest.experiments.checks import Check
 from hypotest.runner import reasons
 from hypotest.runner.evidence.units import Unit, Values
@@ -63,6 +63,7 @@ class Test:
         if self.control is None or not self.check.has_threshold:
             for name, value in notes["facts"].items():
                 self.record.facts[name] = None if isinstance(value, float) and not np.isfinite(value) else value
+            self.record.samples, self.record.data = [Sample(**sample) for sample in notes["samples"]], notes["data"]
             curve = notes["curve"] and Curve(**notes["curve"])
             lines = (
                 [curve.x, curve.y, *(line for lines in curve.background.values() for line in lines)] if curve else []

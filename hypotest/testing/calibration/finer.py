@@ -10,6 +10,7 @@ import networkx as nx
 
 import hypotest as ht
 from hypotest.testing.calibration.cases import Case, writers
+from hypotest_plugins import Steering
 
 NEURON_CLAIMS = ["contributes", "necessary", "wired"]
 
@@ -86,7 +87,11 @@ def unneeded_direction(case: Case) -> ht.Hypothesis:
     relay = case.relay()
     late, copied = ht.Direction(vector=relay.axis("warmth")), ht.Direction()
     site, direction = ("resid2@END", late) if case.index % 2 else ("resid1@WORD", copied)
-    return case.on_relay(relay, _node(site, direction=direction), ["necessary"])
+    return _at_own_layer(case.on_relay(relay, _node(site, direction=direction), ["necessary"]))
+
+
+def _at_own_layer(hypothesis: ht.Hypothesis) -> ht.Hypothesis:
+    return hypothesis.replace(experiments=[Steering(project="own")])
 
 
 def meaningless_removal(case: Case) -> ht.Hypothesis:
@@ -144,4 +149,6 @@ def finer_just_short(case: Case) -> ht.Hypothesis:
     # Removing a vector at this angle to the warmth takes away its squared cosine, of half the gap.
     relay, cosine = replace(case.relay(), noise=0.0), (0.4 * short) ** 0.5
     vector = cosine * relay.axis("warmth") + (1 - cosine**2) ** 0.5 * relay.axis("word")
-    return case.on_relay(relay, _node("resid1@END", direction=ht.Direction(vector=vector)), ["necessary"])
+    return _at_own_layer(
+        case.on_relay(relay, _node("resid1@END", direction=ht.Direction(vector=vector)), ["necessary"])
+    )

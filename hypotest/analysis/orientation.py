@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import networkx as nx
 import numpy as np
 
-import hypotest as ht
+from hypotest.analysis.direction import Direction
+from hypotest.lab.generated import Generated
+
+if TYPE_CHECKING:
+    from hypotest.lab.lab import Lab
 
 
 @dataclass(frozen=True)
@@ -18,7 +23,10 @@ class Orientation:
     doubt: str | None = None
 
     @classmethod
-    def of(cls, task: ht.Task, direction: ht.Direction) -> Orientation:
+    def of(cls, lab: Lab, direction: Direction) -> Orientation:
+        task = lab.task
+        if direction.one_way or (isinstance(lab.metric, Generated) and not lab.metric.reads_rows):
+            return cls(np.ones(len(task)))
         sides = [(_words(row.get("answer", [])), _words(row.get("foil", []))) for row in task]
         as_given, distinct = np.ones(len(task)), set(sides)
         answers, foils = (frozenset[str]().union(*side) for side in zip(*distinct, strict=True))
