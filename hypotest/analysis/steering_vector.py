@@ -78,7 +78,7 @@ class SteeringVector:
         difference = (x[labels].mean(axis=0) - x[~labels].mean(axis=0)) / len(self.sites)
         if self.direction.method == "means":
             return difference
-        from hypotest.analysis.instruments.probe import fit_probe  # it loads torch, which plugins need not
+        from hypotest.analysis.instruments.probe import fit_probe  # the instruments import this module
 
         weight = fit_probe(x, labels).weight.numpy()
         return weight * (weight @ difference) / (weight @ weight or 1)

@@ -66,9 +66,8 @@ def _save_direction(results: list[Any], of: str | None, path: Path, force: bool)
     name, _, node = (of or "").partition("::")
     tested = {result.name: result for result in results if any("direction" in check.data for check in result.checks)}
     if not name and len(tested) != 1:
-        raise InputError(
-            f"the record has directions in {len(tested)} hypotheses. {'Name one with --of: ' * bool(tested)}{', '.join(tested)}".strip()
-        )
+        several = f"several tested directions. Name one with --of: {', '.join(tested)}"
+        raise InputError(f"the record has {several if tested else 'no tested direction'}.")
     choose("hypothesis with a direction", name := name or next(iter(tested)), tested)
     Direction.from_result(tested[name], node or None).save(path, force)
 

@@ -5,7 +5,7 @@ there it takes their value at END.
 """
 
 from collections.abc import Callable, Hashable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -75,7 +75,7 @@ class Newest(Continued):
     def activations(self, column: str) -> Activations:
         if column != self.on:
             return self.beside(column).activations(column)
-        return self.remember("run", lambda: _Lazy(lambda: self._unedited(column), self.chunk.ids(column)))
+        return self.remember("run", lambda: _Lazy(partial(self._unedited, column), self.chunk.ids(column)))
 
     def cached(self, key: Callable[[], Hashable], make: Callable[[], Activations]) -> Activations:
         return make()

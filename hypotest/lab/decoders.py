@@ -58,9 +58,14 @@ def _in_steps(batch: PromptBatch, edit: Edit) -> bool:
 
 
 def _rerun(batch: PromptBatch, edits: Sequence[Edit], tokens: np.ndarray, going: np.ndarray) -> Output:
-    whole = Continued(batch, tokens)
-    (output,) = whole.engine.outputs(whole.chunk, programs_of(whole, [edits]))
-    return output._replace(values=output.values[:, going, -1:])
+    size, parts = max(1, batch.engine.chunk_tokens // (batch.chunk.width + tokens.shape[1])), []
+    for start in range(0, len(tokens), size):
+        some = tokens[start : start + size]
+        part = slice(first := batch.part.start + start, first + len(some))
+        whole = Continued(PromptBatch(batch.lab, batch.all_rows, part, batch.on), some)
+        (output,) = whole.engine.outputs(whole.chunk, programs_of(whole, [edits]))
+        parts.append(output.values[:, :, -1:].clone())
+    return output._replace(values=torch.cat(parts, dim=1)[:, going])
 
 
 def _unedited(batch: PromptBatch, column: str) -> dict[Point, Tensor]:

@@ -23,7 +23,7 @@ from hypotest.lab import attribution, generation, passes, reach
 from hypotest.lab.answer_spacing import check_spacing
 from hypotest.lab.decoding import Decoding, Generation
 from hypotest.lab.generated import Generated
-from hypotest.lab.metrics import Metric, metrics_of
+from hypotest.lab.metrics import DEFAULT, Metric, metrics_of
 from hypotest.lab.prediction import Prediction
 from hypotest.lab.prompt_batch import PromptBatch
 from hypotest.lab.view import RowsLike, View
@@ -64,16 +64,18 @@ class Lab(View):
         self._registry = registry_of(plugins)
         source = open_model(model, families_of(self._registry), tokenizer, device, revision, dtype, backend)
         super().__init__(source, task, seed, memory)
-        self.metric = self._metric(metric or task.metric or "logit_difference")
+        # Prompts without answers may be meant for `read` and `generate`, which need no metric.
+        self.metric = self._metric(metric or task.metric or DEFAULT, bool(metric or task.metric or task.has_answer))
         self._unchecked = [True]  # shared by all views
 
-    def _metric(self, metric: Any) -> Metric:
+    def _metric(self, metric: Any, checked: bool = True) -> Metric:
         if callable(metric):
             metric = Metric(getattr(metric, "__name__", "custom"), metric)
         elif not isinstance(metric, Metric):
             choose("metric", metric, metrics := metrics_of(self._registry))
             metric = metrics[metric]
-        metric.check(self.prompts)
+        if checked:
+            metric.check(self.prompts)
         return metric
 
     def on_texts(self, texts: Sequence[str]) -> Lab:
@@ -99,15 +101,15 @@ class Lab(View):
         lab = Lab(self.model, task, metric=self.metric, memory=self.memory, seed=self.seed, plugins=self._registry)
         return lab.select(self.rows)
 
-    def _batches(self, on: str = "clean", generated: int = 0) -> Iterator[PromptBatch]:
-        """The rows, in chunks that fit the memory budget. So many tokens are to be `generated` after each."""
-        lengths = [self.prompts.encoded[row].most_tokens + generated for row in self.rows]
-        start, budget = 0, self.engine.chunk_tokens
+    def _batches(self, on: str = "clean", generates: bool = False) -> Iterator[PromptBatch]:
+        """The rows, in chunks that fit the memory budget. Decoding needs few base runs at once, and many rows."""
+        lengths = [self.prompts.encoded[row].most_tokens for row in self.rows]
+        start, budget = 0, self.engine.chunk_tokens * (1 + generates)
         while start < len(self):
             longest = np.maximum.accumulate(lengths[start : start + CHUNK_ROWS])
             size = max(1, int((longest * np.arange(1, len(longest) + 1) <= budget).sum()))
             batch = PromptBatch(self, self.rows, slice(start, start + size), on)
-            if self._unchecked and not generated and not isinstance(self.metric, Generated):
+            if self._unchecked and not generates and not isinstance(self.metric, Generated):
                 check_spacing(batch)
                 self._unchecked.clear()
             yield batch
@@ -154,7 +156,7 @@ class Lab(View):
         decoding.check_fits(lab.prompts, lab.rows.tolist())
 
         def made(runs: list[list[Edit]]) -> list[list[Generation]]:
-            batches = lab._batches(on, decoding.max_new_tokens) if runs else ()
+            batches = lab._batches(on, generates=True) if runs else ()
             return _side_by_side([generation.generations(batch, runs, decoding) for batch in batches])
 
         edited = iter(made([edits for edits in listed if edits]))
@@ -164,7 +166,7 @@ class Lab(View):
         """For each run's generation after each prompt: minus the log-probability of each token, with no edits."""
         if not all(len(texts) == len(self) and all(isinstance(t, Generation) for t in texts) for texts in runs):
             raise InputError(f"give what generate_many gives: for each run, a generation for all {len(self)} prompts.")
-        batches = self.followed_by(None)._batches(on, max(1, *(len(text.tokens) for run in runs for text in run)))
+        batches = self.followed_by(None)._batches(on, generates=True)
         return _side_by_side([generation.surprisals(b, [texts[b.part] for texts in runs]) for b in batches])
 
     @overload

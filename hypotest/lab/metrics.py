@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from hypotest.lab.prediction import Prediction
     from hypotest.lab.prompts import Prompts
 
+DEFAULT = "logit_difference"
+
 
 @dataclass(frozen=True)
 class Metric:

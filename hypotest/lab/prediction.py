@@ -47,7 +47,9 @@ class Prediction:
     @cached_property
     def answers(self) -> Tensor:
         """The log-probability of each whole answer [runs, prompts, alternatives], padded with minus infinity."""
-        self._batch.prompts.task.require("answer", "a metric that reads the answers")
+        self._batch.prompts.task.require(
+            "answer", "the metric", "Or use negative_kl or an ht.Generated, which need none."
+        )
         return self._log_probabilities(self._batch.chunk.answers)
 
     @cached_property

@@ -158,8 +158,9 @@ class Doser:
         def lines(vectors: Sequence[np.ndarray | None]) -> list[list[float]]:
             return ((self.response(lab, vectors, self.doses) - lab.run(on=self.on)).mean(axis=2) / gap).tolist()
 
+        count = 2 if isinstance(lab.metric, ht.Generated) else DRAWN_CONTROLS
         drawn = {
-            controls.name: lines([controls.draw(lab, rng) for _ in range(DRAWN_CONTROLS)])
+            controls.name: lines([controls.draw(lab, rng) for _ in range(count)])
             for controls in self.directions.controls()
             if not controls.missing
         }

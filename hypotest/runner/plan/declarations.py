@@ -6,7 +6,7 @@ from hypotest.core.ordering import in_fixed_order
 from hypotest.core.registry import Registry
 from hypotest.experiments.checks import Experiment, experiments_of
 from hypotest.experiments.hypothesis import Hypothesis
-from hypotest.lab.metrics import metrics_of
+from hypotest.lab.metrics import DEFAULT, metrics_of
 
 
 def experiments_for(hypothesis: Hypothesis, registry: Registry) -> dict[str, Experiment]:
@@ -30,7 +30,7 @@ def declared(hypothesis: Hypothesis, registry: Registry) -> Hypothesis:
         claims += [defaults] if isinstance(defaults, str) else in_fixed_order(defaults)
     if not claims:
         raise InputError("no installed experiment makes a claim of this graph by default. List some, as claims=[...].")
-    metric = hypothesis.metric or hypothesis.task.metric
+    metric = hypothesis.metric or hypothesis.task.metric or DEFAULT
     metric = metrics_of(registry).get(metric, metric) if isinstance(metric, str) else metric
     claims = list(dict.fromkeys(claims))
     return hypothesis.replace(circuit=circuit, claims=claims, node_attributes=attributes, metric=metric)
