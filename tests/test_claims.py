@@ -150,11 +150,11 @@ def test_a_subspace_of_the_final_stream_is_vacuous_and_so_is_an_edge_into_it_fro
     assert "vacuous" in judged(on_relay(nx.DiGraph([("resid0@WORD", "resid3@END")]), ["wired"])).reason
 
 
-def test_several_sites_share_a_dose_and_each_has_its_own_part_removed():
+def test_each_site_gets_its_given_vector_in_full_and_has_its_own_part_removed():
     lab, vector = relay_lab(8), np.stack([WARMTH, RELAY.axis("junk")])
     directions = Directions(tuple(map(ht.Site.parse, ["resid1@END", "resid2@END"])), ht.Direction(vector=vector))
-    halves = [ht.Add("resid1@END", vector[0] / 2), ht.Add("resid2@END", vector[1] / 2)]
-    tiny.assert_close(lab.run(directions.added(lab, None, 1)), lab.run(halves))
+    added = [ht.Add("resid1@END", vector[0]), ht.Add("resid2@END", vector[1])]
+    tiny.assert_close(lab.run(directions.added(lab, None, 1)), lab.run(added))
     tiny.assert_close(*lab.run_many([directions.removed(lab, each) for each in (None, -vector.flatten())]))
     assert (lab.run() - lab.run(directions.removed(lab, None))).mean() == pytest.approx(relay.GAP, rel=0.2)
 

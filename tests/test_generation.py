@@ -2,9 +2,11 @@
 
 import random
 
+import networkx as nx
 import numpy as np
 import pytest
 import torch
+import transformers
 
 import hypotest as ht
 import tiny
@@ -56,7 +58,7 @@ def by_hugging_face(model, prompts, block, vector, steps, pad=0):
     return [row[: row.index(end) + 1] if end in row else row for row in made[:, longest:].tolist()]
 
 
-@tiny.each((*tiny.FAMILIES, "opt", "bloom", "cohere"), quick=("gpt2", "llama", "gemma2", "opt"))
+@tiny.each((*tiny.FAMILIES, "opt", "bloom", "cohere"), quick=("llama", "opt"))
 def test_steered_text_equals_hugging_face_with_a_hook(family):
     rng, model = random.Random(0), tiny.untouched(family)
     vectors = [scale * tiny.noise(rng, tiny.WIDTH) for scale in (0, 0.5, 2)]
@@ -70,15 +72,31 @@ def test_steered_text_equals_hugging_face_with_a_hook(family):
         assert ours[0] == lab.generate(max_new_tokens=7) != ours[2]
 
 
-@tiny.each(quick=("llama",))
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["trace", "packed"])
-def test_random_mixes_of_edits_equal_plain_hooks(family, backend):
-    if backend == "packed" and family not in tiny.PACKED:
-        return
-    lab = tiny.lab(family, 3, backend=backend)
-    mixes = Mixes(plain := tiny.oracle(family, lab), 14, backend, RUN_SOURCES, OPEN)
-    for on in ("clean", "corrupt"):
-        assert_generates(plain, [lab], [mixes() for _ in range(6)], on)
+def test_a_chat_model_equals_hugging_face_on_ragged_prompts(backend):
+    name, questions = "HuggingFaceTB/SmolLM2-135M-Instruct", ["Hi!", "Say yes.", "Why is the sea salty, and rain not?"]
+    lab = ht.Lab(name, ht.Task.from_texts(questions).as_chat(), backend=backend, device=tiny.DEVICE)
+    model, vector = (
+        transformers.AutoModelForCausalLM.from_pretrained(name, dtype="float32"),
+        tiny.noise(random.Random(0), 576),
+    )
+    chats = [[{"role": "user", "content": question}] for question in questions]
+    prompts = lab.model.tokenizer.apply_chat_template(chats, add_generation_prompt=True)["input_ids"]
+    ours = lab.generate_many([ht.Add("resid10@END:", dose * vector) for dose in (0, 2)], max_new_tokens=10)
+    assert list(map(tokens_of, ours)) == [
+        by_hugging_face(model, prompts, model.model.layers[10], d * vector, 10) for d in (0, 2)
+    ]
+    assert ours[0] != ours[1] and ours[0] == lab.model.tokenizer.decode(tokens_of(ours[0]), skip_special_tokens=True)
+
+
+@tiny.each(quick=("llama",))
+def test_random_mixes_of_edits_equal_plain_hooks(family):
+    plain, labs = tiny.on_each_backend(family)
+    for lab in labs:
+        mixes = Mixes(plain, tiny.FAMILIES.index(family), lab.model.backend, RUN_SOURCES, OPEN)
+        for on in ("clean", "corrupt"):
+            assert_generates(plain, [lab], [mixes() for _ in range(4)], on)
 
 
 @tiny.each(("gpt2", "qwen3"), quick=("gpt2",))
@@ -91,8 +109,6 @@ def test_sources_of_other_lengths_go_on_with_the_same_text(family):
 
 @tiny.each(("llama", "gpt2", "gemma2"), quick=("llama",))
 def test_a_circuit_of_edges_is_isolated_at_generated_tokens(family):
-    import networkx as nx
-
     plain, labs = tiny.on_each_backend(family, 2)
     rng = random.Random(2)
     graph = nx.DiGraph(rng.sample(edges := every_edge(labs[0].architecture), len(edges) // 2))

@@ -8,7 +8,7 @@ import torch
 import hypotest as ht
 import tiny
 from hypotest_plugins.directions import Directions
-from hypotest_plugins.steering import Doser
+from hypotest_plugins.doses import Doser
 
 SITE = ht.Site("resid", 2, at="END")
 TEXTS = {"positive": ["w1 w2", "w3 w1 w4", "w1 w5"], "negative": ["w6 w7 w8", "w9 w7", "w7 w2 w2 w2"]}
@@ -35,7 +35,7 @@ def test_half_spread_equals_plain_hooks_with_a_direction_from_calibration_rows(f
     vector = torch.stack([difference[-1] for difference in differences]).mean(0)
     up, down = (plain.run([ht.Add(SITE, dose * vector)], on="corrupt")[8:] for dose in (1, -1))
     for sign in (1, -1):
-        found = Doser(Directions((SITE,), ht.Direction()), sign, "corrupt").half_spread(lab, [None])[0]
+        found = Doser(Directions((SITE,), ht.Direction()), sign, "corrupt", (-1, 0, 1)).effect(lab, [None])[0]
         np.testing.assert_allclose(found, sign * (up - down) / 2, atol=1e-4)
 
 

@@ -42,6 +42,7 @@ CASES = {
     ),
     "knockout": (f"{PAIRS} --query B --key A", {"query": "B", "key": "A"}),
     "knockout-layers": (f"{PAIRS} --positions A,B --window 2", {"positions": ["A", "B"], "window": 2}),
+    "steering": (f"{PAIRS} --layers 1,2 --doses -1,0.5 --at B", {"layers": [1, 2], "doses": [-1, 0.5], "at": "B"}),
     "edges": (f"{PAIRS} --steps 2 --verify 3", {"steps": 2, "verify": 3}),
     "logits": (f"{PAIRS} --on corrupt", {"on": "corrupt"}),
     "logit-lens": (PAIRS, {}),

@@ -13,15 +13,15 @@ import torch
 from torch import Tensor
 
 from hypotest.backends.batching import Output
+from hypotest.backends.chunk import Chunk
 from hypotest.backends.past import CACHED, Past, Step, cached_points
-from hypotest.backends.program import INPUT, At, Op, Point, Program
+from hypotest.backends.program import INPUT, At, Op, Point, Program, point_of
 from hypotest.core.edits import Add, Apply, Edit, Patch, PatchPath, Trace
-from hypotest.core.sites import crosses_positions
+from hypotest.core.sites import Site, crosses_positions
 from hypotest.lab.continuation import Continued, Newest
-from hypotest.lab.passes import windows
+from hypotest.lab.passes import WINDOW_ROWS
 from hypotest.lab.programs import programs_of
 from hypotest.lab.prompt_batch import PromptBatch
-from hypotest.lab.sources import source_values
 
 Runs = Sequence[Sequence[Edit]]
 
@@ -37,23 +37,37 @@ def decoders(batch: PromptBatch, runs: Runs, steps: int) -> Iterator[tuple[list[
     cached = [n for n, edits in enumerate(runs) if all(_in_steps(batch, e) for e in edits) and batch.engine.decodes]
     for number in sorted(set(range(len(runs))) - set(cached)):
         yield [number], partial(_rerun, batch, runs[number])
-    for start, programs in windows(batch, [runs[number] for number in cached]):
-        edited, apart = max(_edited_tokens(batch, program) for program in programs), _layers_apart(programs)
+    for start in range(0, len(cached), window := max(1, WINDOW_ROWS // len(batch.rows))):
+        numbers = np.array(cached[start : start + window])
+        edits = [edit for number in numbers for edit in runs[number]]
+        late = all(_from_end(batch, edit) for edit in edits)  # then no base run of the prompts is needed
+        programs = [] if late else programs_of(batch, [runs[number] for number in numbers])
+        edited, apart = max((_edited_tokens(batch, p) for p in programs), default=0), _layers_apart(programs)
         size = max(1, batch.engine.sequences_at_once(edited + 2 * steps) // len(batch.rows))
-        for group in np.array_split(np.arange(len(programs)), -(-len(programs) // size)):
+        for group in np.array_split(np.arange(len(numbers)), -(-len(numbers) // size)):
             past = Past(_unedited(batch, batch.on), batch.chunk.ends, len(group), steps, edited, apart)
-            _fill(past, batch, [programs[index] for index in group])
-            numbers = [cached[start + index] for index in group]
-            yield numbers, _Cached(whole, [runs[number] for number in numbers], past, steps)
+            if edited:
+                _fill(past, batch, [programs[index] for index in group])
+            yield numbers[group].tolist(), _Cached(whole, [runs[number] for number in numbers[group]], past, steps)
+
+
+def _sites(edit: Edit) -> tuple[Site, ...]:
+    """Of an edit that acts at its sites alone."""
+    return edit.sites if isinstance(edit, Patch) else (edit.site,) if isinstance(edit, Add | Apply) else ()
+
+
+def _from_end(batch: PromptBatch, edit: Edit) -> bool:
+    """Whether it plainly changes no token before END, and no single head's keys or values."""
+    batch.lab.check(sites := _sites(edit))
+    before = any((batch.where(at) & ~batch.chunk.scored).any() for at in {site.at for site in sites})
+    return bool(sites) and not before and not any(point_of(site).kind in CACHED for site in sites)
 
 
 def _in_steps(batch: PromptBatch, edit: Edit) -> bool:
     """Whether, from END on, the edit needs only the newest token and each source's keys and values."""
-    if isinstance(edit, PatchPath):
-        sites = edit.receivers if crosses_positions(edit.senders, edit.receivers) else ()
-    else:
-        listed = edit.sites if isinstance(edit, Patch) else (edit.site,) if isinstance(edit, Add | Apply) else ()
-        sites = tuple(site for site in listed if site.kind in ("pattern", "patterns"))
+    sites = tuple(site for site in _sites(edit) if point_of(site).kind == "patterns")
+    if isinstance(edit, PatchPath) and crosses_positions(edit.senders, edit.receivers):
+        sites = edit.receivers
     return not isinstance(edit, Trace) and not any((batch.where(site.at) & batch.chunk.scored).any() for site in sites)
 
 
@@ -69,7 +83,13 @@ def _rerun(batch: PromptBatch, edits: Sequence[Edit], tokens: np.ndarray, going:
 
 
 def _unedited(batch: PromptBatch, column: str) -> dict[Point, Tensor]:
-    return {point: source_values(batch, column, point) for point in cached_points(batch.architecture.layers)}
+    """The keys and values of a column's prompts."""
+    engine, chunk = batch.engine, Chunk(batch.chunk.rows, column)
+    points = cached_points(batch.architecture.layers)
+    run = engine.cached(
+        (CACHED, chunk.key(column)), lambda: engine.record(chunk, engine.from_tokens(chunk, []), points)
+    )
+    return run.tensors
 
 
 def _edited_tokens(batch: PromptBatch, program: Program) -> int:
@@ -85,8 +105,6 @@ def _layers_apart(programs: Sequence[Program]) -> set[int]:
 
 def _fill(past: Past, batch: PromptBatch, programs: Sequence[Program]) -> None:
     """Run the prompts under the edits, for the keys and values that the runs cannot share."""
-    if not past.edited:
-        return
     engine, blocks = batch.engine, batch.engine.parts.blocks
     slots = np.arange(batch.chunk.width) - (batch.chunk.ends[:, None] - past.edited)
     where = (slots >= 0) & (slots < past.edited)
@@ -114,6 +132,7 @@ class _Cached:
 
     def _unedited_past(self, column: str) -> Past:
         if column not in self._unedited_pasts:
+            self.prompt.prompts.check_column(column)
             batch = self.prompt.beside(column)
             self._unedited_pasts[column] = Past(_unedited(batch, column), batch.chunk.ends, len(self.runs), self._steps)
         return self._unedited_pasts[column]

@@ -22,7 +22,7 @@ SAVED_BYTES = 64  # what a backward pass holds, for each token, layer and dimens
 SCORED_TOKENS = 256  # how many tokens a metric sees at once, since it may unembed them all
 
 
-def windows(batch: PromptBatch, runs: Sequence[Sequence[Edit]]) -> Iterator[tuple[int, list[Program]]]:
+def _windows(batch: PromptBatch, runs: Sequence[Sequence[Edit]]) -> Iterator[tuple[int, list[Program]]]:
     size = max(1, WINDOW_ROWS // len(batch.rows))
     for start in range(0, len(runs), size):
         yield start, programs_of(batch, runs[start : start + size])
@@ -48,7 +48,7 @@ def _checked(metric: Metric, prediction: Prediction, shape: torch.Size) -> Tenso
 def scores(batch: PromptBatch, runs: Sequence[Sequence[Edit]], metric: Metric) -> np.ndarray:
     """[runs, rows]."""
     values = np.empty((len(runs), len(batch.rows)))
-    for start, programs in windows(batch, runs):
+    for start, programs in _windows(batch, runs):
         for output in batch.engine.outputs(batch.chunk, programs):
             values[start + np.array(output.runs)] = _measured(batch, output, metric, start).cpu().numpy()
     return values
@@ -73,7 +73,7 @@ def readings(batch: PromptBatch, runs: Sequence[Sequence[Edit]], sites: Sequence
         embedded = batch.engine.embedded(batch.chunk, batch.on)
         return [[site_values(batch, site, embedded) for site in own] for own in sites]
     values = []
-    for start, programs in windows(batch, runs):
+    for start, programs in _windows(batch, runs):
         wanted = list(zip(programs, sites[start:], strict=False))
         taken = [{point: p.read(point, mask) for point, mask in masks_of(batch, own).items()} for p, own in wanted]
         batch.engine.run(batch.chunk, programs)

@@ -8,6 +8,7 @@ import torch
 from hypotest.analysis.sae.attached import Attached
 from hypotest.analysis.sae.coders import PIECE
 from hypotest.analysis.sae.tokens import tokens_at
+from hypotest.lab.generated import Generated
 from hypotest.lab.lab import Lab
 
 
@@ -35,7 +36,9 @@ def fidelity(sae: Attached, lab: Lab) -> Fidelity:
     """
     values = tokens_at(lab, sae.site).values
     active = sum(int(sae.encode(piece).count_nonzero()) for piece in values.split(PIECE))
-    metric = "negative_kl" if lab.metric.name == "negative_kl" else "log_probability"
+    metric = (
+        "negative_kl" if lab.metric.name == "negative_kl" or isinstance(lab.metric, Generated) else "log_probability"
+    )
     runs = [None, sae.apply(sae.reconstruct), sae.apply(torch.zeros_like)]
     clean, spliced, zeroed = lab.run_many(runs, metric=metric).mean(axis=1).tolist()
     recovered = (spliced - zeroed) / (clean - zeroed) if clean - zeroed > 1e-4 else math.nan

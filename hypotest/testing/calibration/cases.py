@@ -77,7 +77,7 @@ class Case:
         model, task = self._saved(toy), relay.task(self.seed)
         return ht.Hypothesis("It has the warmth.", graph=graph, claims=claims, model=model, task=task, seed=self.seed)
 
-    def _saved(self, model: wired.Wiring | Relay | superposition.Superposition) -> str:
+    def _saved(self, model: Any) -> str:
         folder = self.folder / f"{self.kind} {self.block}"
         return str(folder) if folder.exists() else model.save(folder)
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import hypotest as ht
-from hypotest.testing.calibration import false, finer, near, true
+from hypotest.testing.calibration import false, finer, near, spoken, true
 from hypotest.testing.calibration.cases import Case
 
 MOST_WRONG, LEAST_SURVIVING = 0.05, 0.9
@@ -47,6 +47,9 @@ KINDS = {
         Kind(FALSE, "An edge between streams that carries nothing", 72, finer.late_stream_edge),
         Kind(FALSE, "No better than its rival", 120, finer.no_better_than_rival),
         Kind(FALSE, "Attention, neuron or removal just short", 90, finer.finer_just_short),
+        Kind(FALSE, "Steering that wrecks the text", 40, spoken.wrecking),
+        Kind(FALSE, "Meaningless labels, judged on text", 200, spoken.meaningless_text_labels),
+        Kind(FALSE, "An effect on text just short", 60, spoken.text_just_short),
         Kind(CLEAR, "The whole circuit", 30, true.whole_circuit),
         Kind(CLEAR, "The whole circuit, with backups", 30, true.with_backups),
         Kind(CLEAR, "A circuit with one mover", 20, true.lone_mover),
@@ -59,6 +62,7 @@ KINDS = {
         Kind(CLEAR, "A needed direction", 30, finer.needed_direction),
         Kind(CLEAR, "A true edge between streams, directions or subspaces", 36, finer.true_stream_edge),
         Kind(CLEAR, "Better than its rival", 30, finer.better_than_rival),
+        Kind(CLEAR, "A true direction, judged on text", 45, spoken.true_text_steering),
         Kind(NARROW, "Effect just past its threshold", 45, near.just_past),
     )
 }
