@@ -78,7 +78,7 @@ def test_without_answers_only_metrics_that_read_none_run():
     rows, edit = without(tiny.task(), "answer", "foil"), ht.Patch("a1.h1")
     for metric in (None, "log_probability"):
         with pytest.raises(ht.InputError, match=r"needs an answer.*--column answer=NAME.*negative_kl"):
-            tiny.lab(rows=rows, metric=metric)
+            tiny.lab(rows=rows, metric=metric).run()
     lab = tiny.lab(rows=rows, metric="negative_kl")
     tiny.assert_close(lab.run(edit), tiny.lab(metric="negative_kl").run(edit))
     assert np.isfinite(lab.run(metric=lambda prediction: prediction.logits[..., 3])).all()
