@@ -58,16 +58,16 @@ def test_the_talker_recites_and_shouts_as_it_is_wired():
 def test_a_true_direction_survives_with_its_known_effect(loud):
     assert loud.verdict == "survived" and loud.checks[0].estimate == pytest.approx(14 / 21, abs=0.06)
     assert check_of(loud, "fluency").estimate == 0 and loud.checks[0].curve.x == [0, 0.5, 1]
-    assert check_of(loud, "no credit").effects == loud.checks[0].effects
 
 
 def test_a_direction_that_wrecks_the_text_is_falsified_although_it_moves_the_score():
     result = judged(direction=ht.Direction(vector=STUCK))
-    assert (result.verdict, result.checks[0].outcome, result.checks[0].estimate) == ("falsified", "pass", 1)
-    assert (check_of(result, "fluency").estimate, check_of(result, "no credit").estimate) == (1, 0)
+    assert (result.verdict, result.checks[0].estimate, check_of(result, "fluency").estimate) == ("falsified", 0, 1)
+    assert result.checks[0].facts["effect with credit for wrecked texts, on the first 32 prompts"] == 1
     assert {sample.wrecked for sample in check_of(result, "fluency").samples if sample.run == "dose 1"} == {True}
 
 
+@pytest.mark.slow
 def test_an_effect_that_comes_from_a_few_wrecked_texts_does_not_survive():
     """Few enough for the fluency check, with scores large enough for the mean."""
     lab = lab_of(talker.task().take(400))
@@ -87,7 +87,53 @@ def test_an_effect_that_comes_from_a_few_wrecked_texts_does_not_survive():
     result = judged(
         claims=["rare"], options={"task": lab.task, "prompts": 256, "metric": metric, "experiments": [Rare()]}
     )
-    assert [check.outcome for check in result.checks] == ["pass", "pass", "fail"]
+    assert [check.outcome for check in result.checks] == ["fail", "pass"]
+
+
+def rewired(scale=1, **added):
+    """The talker with a sharper unembedding, or with an axis added to a token's."""
+    model = talker.Talker(shouted=14).model
+    model.lm_head.weight *= scale
+    for token, vector in added.items():
+        model.lm_head.weight[talker.TOKENIZER.convert_tokens_to_ids(token)] += torch.tensor(vector)
+    return {"model": model}
+
+
+def test_a_text_that_is_cut_off_is_wrecked():
+    lab = lab_of()
+    (whole,) = lab.generate(rows=[0])
+    texts = [[whole.of(" ".join(whole.split()[:kept]), [*whole.tokens[:kept], 0])] for kept in (0, 1, 6)]
+    assert lab.metric.wrecked(lab.select([0]), [[whole], *texts]).ravel().tolist() == [False, True, True, True]
+
+
+@pytest.mark.slow
+def test_neither_controls_nor_a_rival_win_by_wrecking_the_text():
+    graph = nx.DiGraph()
+    graph.add_node("resid1@END:", direction=ht.Direction(vector=STUCK))
+    options = rewired(A=1000 * TALKER.axis("echo"))
+    rival = ht.Hypothesis("It sticks.", graph=graph, task=talker.task())
+    result = judged(direction=ht.Direction(vector=LOUD), options={**options, "beats": rival})
+    assert result.verdict == "survived" and result.checks[-1].estimate == result.checks[0].estimate
+
+
+def test_text_that_suits_either_prompt_is_fluent():
+    lab = lab_of(talker.task(paired=True).take(8), **rewired(scale=20))
+    assert np.mean([nats.mean() for nats in lab.surprisals([lab.generate()], "corrupt")[0]]) > 4
+    assert not lab.metric.wrecked(lab, [lab.generate()], "corrupt").any()
+
+
+def test_answers_orient_rows_only_for_a_scorer_that_reads_its_row():
+    rows = [
+        {**row, "answer": "ab"[n % 2], "foil": "ba"[n % 2]} for n, row in enumerate(talker.task(paired=True).take(8))
+    ]
+    vector = ht.SteeringVector((ht.Site.parse("resid1@END:"),), ht.Direction())
+    for score, signs in ((talker.share_of_capitals, {1}), (lambda text, row: row["answer"] in text.lower(), {1, -1})):
+        assert set(vector.orientation(lab_of(ht.Task(rows), metric=ht.Generated(score, 6))).signs) == signs
+
+
+def test_fluency_is_withheld_on_too_few_tokens():
+    result = judged(direction=ht.Direction(vector=STUCK), options={"metric": ht.Generated(lambda t, _: t == "A", 1)})
+    assert result.verdict != "survived" and "cannot be judged" in check_of(result, "fluency").reason
 
 
 @pytest.mark.slow
@@ -114,6 +160,7 @@ def test_every_other_experiment_runs_on_text():
     assert [found[claim] for claim in claims[:4]] == pytest.approx([1] * 4)
 
 
+@pytest.mark.slow
 def test_an_sae_clamp_is_judged_on_text():
     class Axes:
         rows = torch.linalg.qr(torch.cat([torch.tensor(LOUD)[:, None], torch.eye(talker.WIDTH)], 1)).Q.T
@@ -130,6 +177,7 @@ def test_an_sae_clamp_is_judged_on_text():
     assert {sample.run.partition(" (")[0] for sample in check_of(result, "fluency").samples} >= {"clamped", "control"}
 
 
+@pytest.mark.slow
 def test_a_direction_is_projected_out_of_every_layer_unless_its_own_is_asked_for():
     """At resid2, the loud axis has been read already."""
     node = {"direction": ht.Direction(vector=LOUD), "paired": True, "claims": ["necessary"]}
@@ -166,6 +214,7 @@ def test_doses_are_the_users_or_the_largest_that_keep_the_text_fluent():
     assert (given.verdict, given.checks[0].curve.x) == ("survived", [0, 4, 8])
     chosen = judged(direction=weak, options={"experiments": [built_in.Steering(doses="auto")]})
     assert (chosen.verdict, chosen.checks[0].facts["chosen dose"]) == ("survived", 16)  # it sticks from 64 / 3
+    np.testing.assert_allclose(ht.Direction.from_result(chosen).given[0], 16 * weak.given)
 
 
 def test_asking_in_the_prompt_is_shown_beside_the_effect():
@@ -177,6 +226,7 @@ def test_asking_in_the_prompt_is_shown_beside_the_effect():
     assert not result.untested
 
 
+@pytest.mark.slow
 def test_system_prompts_give_a_direction_whose_questions_are_not_tested():
     tokenizer = tiny.word_tokenizer(list(talker.TOKENIZER.convert_ids_to_tokens(range(2, len(talker.TOKENIZER)))))
     tokenizer.chat_template = CHAT_TEMPLATE
@@ -186,6 +236,9 @@ def test_system_prompts_give_a_direction_whose_questions_are_not_tested():
     result = judged(direction=direction, options={"task": task, "tokenizer": tokenizer, "metric": talker.task().metric})
     assert result.verdict == "survived" and result.task.found_on_rows == len(set(questions[:12]))
     np.testing.assert_allclose(ht.Direction.from_result(result).given[0], LOUD, atol=1e-4)
+    again = {"task": task, "tokenizer": tokenizer, "metric": talker.task().metric, "prompts": 8}
+    for other in (ht.Direction.from_result(result), ht.Direction(direction.positive, direction.negative)):
+        assert judged(direction=other, options=again).task.found_on_rows == result.task.found_on_rows
     with pytest.raises(ht.InputError, match="no chat template"):
         judged(direction=direction)
 
@@ -199,7 +252,7 @@ def test_the_record_and_the_page_show_the_text(loud):
     ]
     assert samples[0].text.islower() and samples[1].text.lower() == samples[0].text != samples[1].text
     methods = methods_of(loud, {})
-    assert "up to 6 tokens were generated greedily" in methods and "a rise in wrecked texts below 0.2" in methods
+    assert "generated up to 6 tokens greedily" in methods and "a rise in wrecked texts below 0.2" in methods
     marked = loud.model_copy(deep=True)
     check_of(marked, "fluency").samples[1].text = "<script>\x1b[31m[bold]"
     assert "&lt;script&gt;" in (page := page_html(record_of([marked]))) and "<script>" not in page
@@ -252,6 +305,9 @@ def test_a_classifier_scores_by_its_label_however_it_is_given(tmp_path):
     pipeline = transformers.pipeline("text-classification", model, tokenizer=tiny.TOKENIZER, device="cpu")
     for given in (tmp_path, type(model).from_pretrained(tmp_path), pipeline):
         np.testing.assert_allclose(ht.Generated(given, label="loud").scores(lab, [texts])[0], expected, atol=1e-5)
+    model.classifier.weight.data *= 0
+    model.save_pretrained(tmp_path)
+    assert ht.Generated(tmp_path, label="loud").scores(lab, [texts]).tolist() == [[0.5] * 3]
     with pytest.raises(ht.InputError, match="label=: calm or loud"):
         ht.Generated(pipeline)
     with pytest.raises(ht.InputError, match="Did you mean 'loud'"):

@@ -170,6 +170,7 @@ class Direction:
             vector=np.array(tested[name]["vector"], np.float32),
             layers=tested[name]["layers"],
             model_type=tested[name].get("model_type"),
+            questions=tested[name].get("held_out", ()),
             source=f"an earlier test of “{name}”",
         )
 

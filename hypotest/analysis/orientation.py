@@ -25,7 +25,8 @@ class Orientation:
     @classmethod
     def of(cls, lab: Lab, direction: Direction) -> Orientation:
         task = lab.task
-        if direction.one_way or (isinstance(lab.metric, Generated) and not lab.metric.reads_rows):
+        unread = isinstance(lab.metric, Generated) and not (task.has_answer and lab.metric.reads_rows(lab.calibration))
+        if direction.one_way or unread:
             return cls(np.ones(len(task)))
         sides = [(_words(row.get("answer", [])), _words(row.get("foil", []))) for row in task]
         as_given, distinct = np.ones(len(task)), set(sides)
@@ -51,4 +52,7 @@ def _words(cell: object) -> frozenset[str]:
 
 
 def _cancel(cause: str) -> str:
-    return f"the rows may cancel, and cannot be oriented: {cause}. Test it on rows that all go one way"
+    return (
+        f"the rows may cancel, and cannot be oriented: {cause}. Test it on rows that all go one way or, if these do, "
+        "pass one_way=True to the Direction"
+    )

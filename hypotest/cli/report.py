@@ -36,6 +36,8 @@ def report(
     from hypotest.report.formatting import unfinished
     from hypotest.report.page import page_html
 
+    if of and not direction:
+        raise InputError("--of goes with --direction FILE.")
     source = source or _latest(home() / "records")
     if not any((html, svg, csv, markdown, latex, direction)):
         html, force = home() / "reports" / f"{source.stem}.html", True

@@ -115,11 +115,15 @@ def sweep(
         raise InputError("--hypothesis, --vector, --positive and --negative go with sweep steering.")
     if max_new_tokens and not contains:
         raise InputError("--max-new-tokens goes with --contains.")
+    if contains and (metric or KINDS[kind].reads != "pairs"):
+        raise InputError(f"--contains is a metric, so it does not go with {'--metric' if metric else f'sweep {kind}'}.")
     own = {"--prompts": prompts, "--task": task, "--vector": vector, "--positive": positive, "--metric": metric}
     stated = steering.hypothesis_of(hypothesis, own | {"--contains": contains, "--chat": chat}) if hypothesis else None
     texts = _texts(kind, sentence, has_task=prompts is not None or task is not None)
     default = PROBE_ROWS if kind == "probes" else BUILT_IN_ROWS
     rows = stated.task if stated else None if texts else options.task_of(prompts, task, join, bos, metric, columns)
+    if kind == "steering" and rows and not (stated or contains or rows.metric or rows.has_answer):
+        raise InputError(f"{rows.name} has no answers, so score the text: add --contains TEXT, or use --hypothesis.")
     rows = rows.as_chat() if rows is not None and chat else rows
     if rows is not None and row is not None:
         rows = rows.take(max(row + 1, len(rows)))

@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     from hypotest.lab.prompts import Prompts
 
 GRAM = 3  # repetition is counted in runs of this many tokens
+FEWEST_TOKENS = GRAM + 1  # in which a repeat can show
+CUT_OFF = 2.5  # an end-of-text token may be this many times as surprising as the limit for the mean
+TRIED_TEXTS = 8
 
 
 class Generated(Metric):
@@ -26,9 +29,7 @@ class Generated(Metric):
     `score` is a function(text, row), a list of substrings of which any gives 1, or a Hugging Face classifier with the
     `label` whose probability counts. The `options` are `lab.generate`'s.
 
-    A text is wrecked if it is blank, if the unedited model's mean surprisal for its tokens is over `surprisal` nats, or
-    if over `repetition` of its runs of three tokens have come before. The most surprising token is left out of the
-    mean, as any change of behaviour has one.
+    `surprisal`, in nats, and `repetition` are the limits past which a text is wrecked.
     """
 
     def __init__(
@@ -51,9 +52,25 @@ class Generated(Metric):
     __eq__, __hash__ = object.__eq__, object.__hash__
 
     @property
-    def reads_rows(self) -> bool:
-        """Whether a text's score may depend on its row."""
-        return isinstance(self.scorer, Function)
+    def wrecking(self) -> str:
+        return (
+            f"A text counted as wrecked if it was blank, if over {self.repetition:.0%} of its runs of three tokens "
+            f"were repeats, or if the unedited model's surprisal was over {CUT_OFF * self.surprisal:g} nats for its "
+            f"end or, on average without its most surprising word, over {self.surprisal:g}."
+        )
+
+    def reads_rows(self, lab: Lab) -> bool:
+        """Whether the scorer needs a row's answer or foil, or scores some unedited text differently in other rows."""
+        if not isinstance(self.scorer, Function):
+            return False
+        texts = lab.generate(**vars(self.decoding))[:TRIED_TEXTS]
+        scores = self.scores(lab, [[text] * len(lab) for text in texts])
+        bare = {name: cell for name, cell in lab.task.rows[lab.rows[0]].items() if name not in ("answer", "foil")}
+        try:
+            self.scorer(texts[:1], [bare], [""])
+        except InputError:
+            return True
+        return bool(np.ptp(scores, axis=1).any())
 
     def check(self, prompts: Prompts) -> None:
         self.decoding.check_fits(prompts, range(len(prompts.encoded)))
@@ -65,13 +82,21 @@ class Generated(Metric):
         return np.reshape(found, (len(runs), len(lab))).astype(float)
 
     def wrecked(self, lab: Lab, runs: Sequence[Sequence[Generation]], on: str = "clean") -> np.ndarray:
-        """The same, with true for each text that is not fluent."""
+        """The same, with true for each text that is not fluent after either of its row's prompts."""
+        wrecked = np.ones((len(runs), len(lab)), bool)
+        for column in dict.fromkeys([on, *lab.prompts.columns[:2]]):
+            if wrecked.any():
+                pairs = zip(runs, lab.surprisals(runs, column), strict=True)
+                wrecked &= [[self._wrecked(lab, *each) for each in zip(*run, strict=True)] for run in pairs]
+        return wrecked
 
-        def judged(text: Generation, surprisals: np.ndarray) -> bool:
-            mean = np.sort(surprisals)[:-1].sum() / max(len(surprisals) - 1, 1)
-            return not (text.strip() and mean <= self.surprisal and repeated(text) <= self.repetition)
-
-        return np.array([list(map(judged, *both)) for both in zip(runs, lab.surprisals(runs, on), strict=True)])
+    def _wrecked(self, lab: Lab, text: Generation, surprisals: np.ndarray) -> bool:
+        """Any change of behaviour has one surprising word. A surprising end is a text that was cut off."""
+        if not text.strip() or repeated(text) > self.repetition:
+            return True
+        words, end = np.split(surprisals, [len(surprisals) - (text.tokens[-1] in lab.model.end_tokens)])
+        mean = (surprisals.sum() - words.max()) / max(len(surprisals) - 1, 1)
+        return not (mean <= self.surprisal and end.sum() <= CUT_OFF * self.surprisal)
 
     def wrecked_unedited(self, lab: Lab, on: str = "clean") -> np.ndarray:
         """[prompts]."""

@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from hypotest.core.edits import Apply, Edit, Edits, Patch, flattened
-from hypotest.core.errors import InputError, choose
+from hypotest.core.errors import InputError, choose, located
 from hypotest.core.registry import registry_of
 from hypotest.core.sites import Site, SitesLike, parse_site, parse_sites
 from hypotest.data.prompts import asked
@@ -98,7 +98,8 @@ class Lab(View):
         ]
         task = copy.copy(self.task.take(len(rows)))
         task.rows = [row | {"clean": asked(given[on], request)} for row, given in zip(rows, self.task, strict=True)]
-        lab = Lab(self.model, task, metric=self.metric, memory=self.memory, seed=self.seed, plugins=self._registry)
+        with located(f"with the request {request!r:.60}"):
+            lab = Lab(self.model, task, metric=self.metric, memory=self.memory, seed=self.seed, plugins=self._registry)
         return lab.select(self.rows)
 
     def _batches(self, on: str = "clean", generates: bool = False) -> Iterator[PromptBatch]:

@@ -117,7 +117,10 @@ class PromptBatch:
         if extra < 2:
             values = values.reshape(-1, 1, *shape)
         elif (missing := tokens - values.shape[1]) > 0 and self.where(site.at)[:, -missing:].any():
-            raise InputError(f"the values for {site} cover {values.shape[1]} tokens, fewer than the prompts have.")
+            lacking = (
+                "none of the generated ones. Use a next-token metric" if self.prompt else "fewer than the prompts have"
+            )
+            raise InputError(f"the values for {site} cover {values.shape[1]} tokens, {lacking}.")
         values = values.expand(self.total, -1, *shape)[self.part]
         if values.shape[1] > 1:
             values = functional.pad(values, (*[0, 0] * len(shape), 0, tokens - values.shape[1]))

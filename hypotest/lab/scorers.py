@@ -5,7 +5,6 @@ import math
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any, Protocol
 
 from hypotest.core.errors import InputError, choose
@@ -57,7 +56,7 @@ class Function:
 
     @property
     def description(self) -> str:
-        return f"the value of the function {self.name}"
+        return "the value of a function" + f", {self.name}" * (self.name != "score")
 
     def __call__(self, texts: Sequence[str], rows: Sequence[Row], places: Sequence[str]) -> list[float]:
         return list(map(self._score, texts, rows, places))
@@ -109,8 +108,14 @@ class Classifier:
         self.label = label
         if not isinstance(loaded, str):
             self._check_label(loaded)
-        # A function of its own tells the store that this may read anything, as a folder's weights can change.
-        self.load = lambda: _loaded(model if hasattr(model, "postprocess") else loaded)
+        held: list[Any] = []
+
+        def load() -> Any:
+            """As a local function, it tells the store that this may read anything: a folder's weights can change."""
+            held[:] = held or [_loaded(model if hasattr(model, "postprocess") else loaded)]
+            return held[0]
+
+        self.load = load
 
     def _check_label(self, model: Any) -> None:
         labels = list(model.config.id2label.values())
@@ -143,7 +148,6 @@ class Classifier:
         return [scores[text] for text in texts]
 
 
-@lru_cache(maxsize=2)
 def _loaded(model: Any) -> Any:
     import transformers
 

@@ -44,7 +44,7 @@ def _setting(result: Result, versions: Mapping[str, str]) -> Iterator[str]:
     rows = counted(task.rows, f"distinct {task.row_noun}") + " of clean and corrupt prompts" * task.has_corrupt
     yield f"The task “{task.name}” had {rows}, with the metric {spoken(settings.metric)}{corruption}."
     if made := settings.generation:
-        yield f"After each prompt, up to {counted(made.max_new_tokens, 'token')} were generated {_decoding(made)}."
+        yield f"After each prompt, the model generated up to {counted(made.max_new_tokens, 'token')} {_decoding(made)}."
         yield f"The metric was, for each text, {made.scorer}."
     if task.chat:
         yield "Chat messages were put through the model's chat template."

@@ -65,7 +65,8 @@ def _tokens(plan: Plan) -> Table:
         rows.add_row(column, text(_joined(prompts, encoded.prompts[column])))
     for column, answers in (("answer", encoded.answers), ("foil", encoded.foils)):
         more = f" and {len(answers) - LISTED_ANSWERS} more" * (len(answers) > LISTED_ANSWERS)
-        rows.add_row(column, text(", ".join(f"'{_joined(prompts, ids)}'" for ids in answers[:LISTED_ANSWERS]) + more))
+        if listed := ", ".join(f"'{_joined(prompts, ids)}'" for ids in answers[:LISTED_ANSWERS]):
+            rows.add_row(column, text(listed + more))
     rows.add_row("positions", _positions(plan, 0, "clean"))
     return rows
 

@@ -114,29 +114,27 @@ class Doser:
 
     def data(self, lab: ht.Lab, name: str) -> dict[str, Any]:
         """What `ht.Direction.from_result` reads."""
-        vector, layers = self.directions.parts(lab, None), [site.layer for site in self.directions.sites]
-        tested = {"node": name, "layers": layers, "vector": vector.tolist(), "model_type": lab.model.config.model_type}
-        return {"direction": tested}
+        directions, layers = self.directions, [site.layer for site in self.directions.sites]
+        tested = {"node": name, "layers": layers, "vector": (self.scale(lab) * directions.parts(lab, None)).tolist()}
+        held_out = [text if isinstance(text, str) else text.as_list() for text in directions.direction.held_out]
+        return {"direction": tested | {"model_type": lab.model.config.model_type, "held_out": held_out}}
 
     def _methods(self, name: str, scale: float, generates: bool) -> str:
-        doses = f"“{name}” was added at the doses {', '.join(f'{scale * dose:.3g}' for dose in self.doses)}"
-        if not self.chooses:
-            return f"{doses}."
-        harm = (
-            f"wreck at most {MOST_WRECKED:.0%} more texts" if generates else f"move unrelated texts by {MOST_KL} nats"
+        doses = f"“{name}” was added at the doses {', '.join(f'{scale * dose:.3g}' for dose in self.doses)}."
+        harm = f"wrecked at most {MOST_WRECKED:.0%} more texts" if generates else f"kept the KL under {MOST_KL} nats"
+        return doses + self.chooses * (
+            " Their scale was chosen on the calibration rows, among half octaves from 1/64 of the stream's norm to "
+            f"twice it: the largest that {harm} or, if none did, the smallest."
         )
-        return f"{doses}: the largest, in half octaves, that were found without testing to {harm}."
 
     def _asking(self, lab: ht.Lab, ask: str) -> dict[str, float | str]:
         """What the request does without steering, beside what the furthest dose does on the same prompts."""
-        unsteered, gap = lab.run(on=self.on), np.mean(lab.gaps())
-        asked, steered = lab.asking(ask, self.on).run(), self.response(lab, [None], self.ends[-1:])
+        unsteered, gap, furthest = lab.run(on=self.on), np.mean(lab.gaps()), max(reversed(self.ends), key=abs)
+        asked, steered = lab.asking(ask, self.on).run(), self.response(lab, [None], [furthest])
         prompts = f"on the first {len(lab)} prompts"
         return {
             f"change from asking in the prompt, {prompts}": float((asked - unsteered).mean() / gap),
-            f"change from dose {self.ends[-1] * self.scale(lab):.3g} on those": float(
-                (steered - unsteered).mean() / gap
-            ),
+            f"change from dose {furthest * self.scale(lab):.3g} on those": float((steered - unsteered).mean() / gap),
         }
 
     def direct_share(self, lab: ht.Lab) -> float:

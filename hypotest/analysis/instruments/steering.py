@@ -16,7 +16,7 @@ from hypotest.core.sites import Site
 from hypotest.lab.generated import Generated
 from hypotest.lab.lab import Lab
 
-DOSES, TEXT_DOSES = (-2, -1, -0.5, 0.5, 1, 2), (-1, 0.5, 1, 2)
+SWEPT, SWEPT_ON_TEXT = (-2, -1, -0.5, 0.5, 1, 2), (-1, 0.5, 1, 2)
 TEXT_LAYERS = 8  # how many are tried by default, as text is slow to make
 
 
@@ -37,7 +37,7 @@ def steer_layers(
     direction, metric = along or Direction(), lab.metric if isinstance(lab.metric, Generated) else None
     if direction.vector is None and not direction.positive:
         lab.task.require("corrupt", "a direction with no texts and no vector")
-    doses = list((TEXT_DOSES if metric else DOSES) if doses is None else doses)
+    doses = list((SWEPT_ON_TEXT if metric else SWEPT) if doses is None else doses)
     if not doses or not all(isinstance(dose, Real) and np.isfinite(dose) for dose in doses):
         raise InputError(f"doses are numbers such as 0.5, 1 and 2, not {doses!r}.")
     at, on = at or ("END:" if metric else "END"), on or lab.prompts.baseline
@@ -51,7 +51,7 @@ def steer_layers(
             continue
         texts = lab.generate_many(runs, on)
         change, wrecked = metric.scores(lab, texts) - unsteered, metric.wrecked(lab, texts, on)
-        changes.append(np.where(wrecked & (change * np.sign(doses)[:, None] > 0), 0, change))
+        changes.append(np.where(wrecked, 0, change))
         shown.append(
             (change.mean(axis=1) / gap.mean, wrecked.mean(axis=1), np.array([repr(r[0]) for r in texts], object))
         )
@@ -65,7 +65,7 @@ def steer_layers(
         ratio_interval(np.array(changes), gap.each),
         dict(zip(names, map(np.array, zip(*shown, strict=True)), strict=False)),
         as_grid=True,
-        notes=[gap.note(), *["A wrecked text counts only where it goes against the dose."] * bool(metric)],
+        notes=[gap.note(), *["A wrecked text counts as no change."] * bool(metric)],
     )
 
 

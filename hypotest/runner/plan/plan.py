@@ -90,7 +90,6 @@ def make_plan(
         hypothesis = hypothesis.replace(beats=_rival(hypothesis, registry))
         experiments = experiments_for(hypothesis, registry)
         checks, crashes = _checks(hypothesis, experiments)
-        checks = list(with_fluency(checks)) if hypothesis.generates else checks
         for owner, check in checks:
             if experiments[owner].needs_corrupt:
                 hypothesis.task.require("corrupt", f"the claim {check.claim!r}, by {owner},", WITHOUT_CORRUPT)
@@ -166,4 +165,5 @@ def _checks(
             raise unknown("claim", claim, sorted(known))
         if not any(check.claim == claim for _, check in checks):
             raise InputError(f"no installed experiment can test the claim {claim!r} on this graph's nodes and edges.")
+    checks = list(with_fluency(checks)) if hypothesis.generates else checks
     return sorted(checks, key=lambda planned: hypothesis.claims.index(planned[1].claim)), crashes

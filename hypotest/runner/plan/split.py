@@ -10,7 +10,7 @@ import numpy as np
 from hypotest.analysis.rows import DistinctRows
 from hypotest.core.errors import InputError
 from hypotest.data.exploration import FEWEST_ROWS, is_exploration, text_key
-from hypotest.data.prompts import Chat, Prompt
+from hypotest.data.prompts import Chat, Prompt, as_chat
 from hypotest.experiments.hypothesis import Hypothesis
 from hypotest.lab.lab import Lab
 
@@ -59,10 +59,10 @@ def split_rows(lab: Lab, hypothesis: Hypothesis, uses: Collection[str], read_key
     def in_order(chosen: Collection[int]) -> list[int]:
         return [row for row in shuffled if row in chosen]
 
-    held_out = {text(prompt) for prompt in hypothesis.held_out}
+    held_out = {text(form) for prompt in hypothesis.held_out for form in _forms(prompt)}
     exploration = rows.like(is_exploration)
     found = rows.like(lambda row: not held_out.isdisjoint(map(text, _forms(row["clean"]))))
-    read = rows.like(lambda row: text_key(row["clean"]) in read_keys) - exploration - found
+    read = rows.like(lambda row: any(text_key(f) in read_keys for f in _forms(row["clean"]))) - exploration - found
     unmatched = {text(prompt) for prompt in hypothesis.found_on} - {text(row["clean"]) for row in lab.task}
     counts = len(shuffled), len(exploration), len(found), len(read), len(unmatched)
 
@@ -91,7 +91,8 @@ def split_rows(lab: Lab, hypothesis: Hypothesis, uses: Collection[str], read_key
 
 def _forms(prompt: Prompt) -> list[Prompt]:
     """A chat is held out for its question too, under any system prompt."""
-    return [prompt, prompt.question] if isinstance(prompt, Chat) and prompt.question else [prompt]
+    question = prompt.question if isinstance(prompt, Chat) else None
+    return [prompt, question, as_chat(question)] if question else [prompt]
 
 
 def _enough_for_means(lab: Lab, order: np.ndarray) -> int:
