@@ -1,6 +1,7 @@
 """Sparse autoencoders: load or train one, attach it to a site, and clamp its features."""
 
-from hypotest.analysis.sae.attached import Attached, attach
+from hypotest.analysis.sae.attached import Attached, attach, attach_transcoder, load_transcoders
+from hypotest.analysis.sae.dictionary import Dictionary
 from hypotest.analysis.sae.features import Candidate, Example, candidates
 from hypotest.analysis.sae.loading import Contents, check_use, load, validate
 from hypotest.analysis.sae.matching import Matching
@@ -9,11 +10,13 @@ from hypotest.analysis.sae.recipe import Recipe
 from hypotest.analysis.sae.releases import Release
 from hypotest.analysis.sae.texts import text_lab
 from hypotest.analysis.sae.training import Fit, Trained, train
+from hypotest.analysis.sae.transcoders import Transcoder, Transcoders
 
 __all__ = [
     "Attached",
     "Candidate",
     "Contents",
+    "Dictionary",
     "Example",
     "Fidelity",
     "Fit",
@@ -21,12 +24,16 @@ __all__ = [
     "Recipe",
     "Release",
     "Trained",
+    "Transcoder",
+    "Transcoders",
     "attach",
+    "attach_transcoder",
     "candidates",
     "check_use",
     "explained_variance",
     "fidelity",
     "load",
+    "load_transcoders",
     "text_lab",
     "train",
     "validate",

@@ -1,17 +1,20 @@
 """An SAE at one site of a model, and the edits that it gives."""
 
 import math
+from collections.abc import Sequence
 from numbers import Real
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from hypotest.analysis.sae.attached_transcoder import AttachedTranscoder
 from hypotest.analysis.sae.coders import PIECE, Coder, LensCoder
 from hypotest.analysis.sae.config import checked_features
 from hypotest.analysis.sae.loading import config_of, known_config, load, name_of, validate
 from hypotest.analysis.sae.mismatches import mismatches, refuse
 from hypotest.analysis.sae.tokens import tokens_at
+from hypotest.analysis.sae.transcoders import Chosen, Transcoders
 from hypotest.core.edits import Apply
 from hypotest.core.errors import InputError
 from hypotest.core.sites import Site, parse_site
@@ -42,6 +45,15 @@ def attach(lab: Lab, sae: Any, site: str | Site, centre: bool | None = None, *, 
     return Attached(lab, loaded, site, centre, name_of(sae), checked(loaded) or before)
 
 
+def attach_transcoder(lab: Lab, transcoder: Any, site: str | Site, *, insist: bool = False) -> AttachedTranscoder:
+    """The transcoder of one MLP, such as m8@END."""
+    return AttachedTranscoder(lab, load_transcoders(transcoder, lab.model.device), parse_site(site))
+
+
+def load_transcoders(source: Any, device: str = "cpu") -> Transcoders:
+    return source
+
+
 class Attached:
     """An SAE at a site. Its methods take the model's own, uncentred activations [tokens, d_model].
 
@@ -51,6 +63,7 @@ class Attached:
     @torch.no_grad()
     def __init__(self, lab: Lab, sae: Any, site: Site, centre: bool | None, name: str, mismatches: list[str]) -> None:
         self.lab, self.sae, self.site, self.name, self.mismatches = lab, sae, site, name, mismatches
+        self.reads, self.writes = site, (site,)
         self.coder = Coder(sae) if config_of(sae) is None else LensCoder(sae)
         self.tokens = tokens_at(lab, site)
         self.size = self.coder.size(self.tokens.values[:2])
@@ -69,10 +82,18 @@ class Attached:
     def _seen(self, values: Tensor) -> Tensor:
         return values - values.mean(-1, keepdim=True) if self.centred else values
 
-    def encode(self, values: Tensor) -> Tensor:
+    def encode(self, values: Tensor, features: Chosen = None) -> Tensor:
         """The feature activations [tokens, features]."""
         with torch.set_grad_enabled(values.requires_grad):
-            return self.coder.encode(self._seen(values)).clone()
+            activations = self.coder.encode(self._seen(values))
+            return activations.clone() if features is None else activations[:, list(features)]
+
+    def written(self, values: Tensor, features: Sequence[int], changes: Tensor) -> Tensor:
+        with torch.set_grad_enabled(values.requires_grad):
+            return self.coder.shift(self._seen(values), features, self.encode(values, features) + changes)[None]
+
+    def offset(self, values: Tensor) -> Tensor:
+        return self.reconstruct(values) + self.written(values, range(self.size), -self.encode(values))[0]
 
     def reconstruct(self, values: Tensor) -> Tensor:
         """Encode and decode. If the input was centred, its mean is added back."""

@@ -37,7 +37,7 @@ class Coder:
     def reconstruct(self, values: Tensor) -> Tensor:
         return self._decode(self.encode(values))
 
-    def shift(self, values: Tensor, features: Sequence[int], value: float) -> Tensor:
+    def shift(self, values: Tensor, features: Sequence[int], value: float | Tensor) -> Tensor:
         """How the reconstruction moves when the features are set to `value`."""
         activations = self.encode(values).clone()
         activations[:, list(features)] = value
@@ -85,7 +85,7 @@ class LensCoder(Coder):
     def reconstruct(self, values: Tensor) -> Tensor:
         return self.sae.decode(self.sae.encode(values.to(self.sae.W_dec))).to(values)
 
-    def shift(self, values: Tensor, features: Sequence[int], value: float) -> Tensor:
+    def shift(self, values: Tensor, features: Sequence[int], value: float | Tensor) -> Tensor:
         shift = (value - self.encode(values)[:, list(features)]) @ self._rows(list(features)).to(values)
         if self.sae.cfg.normalize_activations == "constant_norm_rescale":
             norms = values.norm(dim=-1, keepdim=True) / values.shape[1] ** 0.5
