@@ -105,7 +105,7 @@ def test_insisting_gives_the_same_effects_and_is_recorded():
             "gpt2",
             "the site resid8, not resid2",
         ),
-        (ht.sae.Release("gpt2-small-hook-z-kk", "blocks.2.hook_z"), "gpt2", "hook_z, which is not the stream"),
+        (ht.sae.Release("gpt2-small-hook-z-kk", "blocks.2.hook_z"), "gpt2", "hook_z, which is the site a2.z"),
     ],
 )
 def test_what_the_listing_shows_is_caught_without_a_download(source, name, message, no_weights):

@@ -1,6 +1,7 @@
 """An SAE at one site of a model, and the edits that it gives."""
 
 import math
+import re
 from collections.abc import Sequence
 from numbers import Real
 from typing import Any
@@ -8,13 +9,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from hypotest.analysis.sae.attached_transcoder import AttachedTranscoder
 from hypotest.analysis.sae.coders import PIECE, Coder, LensCoder
-from hypotest.analysis.sae.config import checked_features
-from hypotest.analysis.sae.loading import config_of, known_config, load, name_of, validate
+from hypotest.analysis.sae.config import checked_features, hook_of, name_of
+from hypotest.analysis.sae.loading import config_of, known_config, load, validate
 from hypotest.analysis.sae.mismatches import mismatches, refuse
-from hypotest.analysis.sae.tokens import tokens_at
-from hypotest.analysis.sae.transcoders import Chosen, Transcoders
+from hypotest.analysis.sae.tokens import flat, tokens_at
+from hypotest.analysis.sae.transcoders import Chosen
 from hypotest.core.edits import Apply
 from hypotest.core.errors import InputError
 from hypotest.core.sites import Site, parse_site
@@ -26,8 +26,9 @@ TIE = 1e-6  # reconstruction errors closer than this share of the vectors' mean 
 def attach(lab: Lab, sae: Any, site: str | Site, centre: bool | None = None, *, insist: bool = False) -> "Attached":
     """Load `sae` for a site.
 
-    `centre` subtracts each activation's mean over d_model, as TransformerLens's `center_writing_weights` does. By
-    default that is done if it lowers the reconstruction error.
+    `centre` subtracts each activation's mean over d_model, as TransformerLens's `center_writing_weights` does, or from
+    heads their value bias, as its `fold_value_biases` does. By default that is done if it lowers the reconstruction
+    error.
 
     An SAE that was trained on another model or on other kinds of prompts is refused, unless `insist`.
     """
@@ -35,7 +36,8 @@ def attach(lab: Lab, sae: Any, site: str | Site, centre: bool | None = None, *, 
 
     def checked(source: Any) -> list[str]:
         validate(source, site, lab.architecture)
-        found = mismatches(known_config(source, site), site, lab.model.name, lab.prompts)
+        _check_post_norm(lab, hook_of(config := known_config(source, site)) or "")
+        found = mismatches(config, site, lab.model.name, lab.prompts)
         if not insist:
             refuse(found)
         return found
@@ -45,13 +47,10 @@ def attach(lab: Lab, sae: Any, site: str | Site, centre: bool | None = None, *, 
     return Attached(lab, loaded, site, centre, name_of(sae), checked(loaded) or before)
 
 
-def attach_transcoder(lab: Lab, transcoder: Any, site: str | Site, *, insist: bool = False) -> AttachedTranscoder:
-    """The transcoder of one MLP, such as m8@END."""
-    return AttachedTranscoder(lab, load_transcoders(transcoder, lab.model.device), parse_site(site))
-
-
-def load_transcoders(source: Any, device: str = "cpu") -> Transcoders:
-    return source
+def _check_post_norm(lab: Lab, hook: str) -> None:
+    module, family = re.search(r"\.(mlp|attn|self_attn|attention)(\.hook_out)?$", hook), lab.model.family
+    if module and family and (family.mlp_post_norm if module[1] == "mlp" else family.attention_post_norm):
+        raise InputError(f"the SAE reads {hook}, and in this model a norm lies between that and the site.")
 
 
 class Attached:
@@ -67,20 +66,28 @@ class Attached:
         self.coder = Coder(sae) if config_of(sae) is None else LensCoder(sae)
         self.tokens = tokens_at(lab, site)
         self.size = self.coder.size(self.tokens.values[:2])
+        self._value_bias = self._folded_bias() if site.kind in ("head", "heads") else None
         self.centred = self._better_centred() if centre is None else centre
+
+    def _folded_bias(self) -> Tensor:
+        weights = self.lab.weights(self.site if self.site.kind == "head" else Site("attention", self.site.layer))
+        return (weights.v_bias + weights.v @ weights.norm.bias).flatten()
+
+    def _centre(self, values: Tensor) -> Tensor:
+        return values - (values.mean(-1, keepdim=True) if self._value_bias is None else self._value_bias)
 
     def _better_centred(self) -> bool:
         values = self.tokens.values[torch.from_numpy(self.tokens.columns > 0)]
-        if not len(values):
+        if not len(values) or self.site.kind == "neurons":
             return False
         raw, centred = (
             sum(float((self.coder.reconstruct(piece) - piece).square().sum()) for piece in given.split(PIECE))
-            for given in (values, values - values.mean(-1, keepdim=True))
+            for given in (values, self._centre(values))
         )
         return centred < raw - TIE * float(values.square().sum())
 
     def _seen(self, values: Tensor) -> Tensor:
-        return values - values.mean(-1, keepdim=True) if self.centred else values
+        return self._centre(values) if self.centred else values
 
     def encode(self, values: Tensor, features: Chosen = None) -> Tensor:
         """The feature activations [tokens, features]."""
@@ -94,6 +101,17 @@ class Attached:
 
     def offset(self, values: Tensor) -> Tensor:
         return self.reconstruct(values) + self.written(values, range(self.size), -self.encode(values))[0]
+
+    def rows(self, features: Sequence[int]) -> Tensor:
+        with torch.no_grad():
+            return self.coder.directions(self.tokens.values[-1], self.size)[list(features), None]
+
+    def output(self, values: Tensor, layer: int) -> Tensor:
+        return self.reconstruct(values)
+
+    @property
+    def writers(self) -> list["Attached"]:
+        return [self]
 
     def reconstruct(self, values: Tensor) -> Tensor:
         """Encode and decode. If the input was centred, its mean is added back."""
@@ -116,7 +134,12 @@ class Attached:
 
     def apply(self, function: Any) -> Apply:
         """The edit that maps the site's activations through `function`. With no position, it skips the first token."""
-        return Apply(self.site, function, skip_first=self.site.at is None)
+        site = self.site
+
+        def flattened(values: Tensor) -> Tensor:
+            return function(flat(values, site)).reshape_as(values)
+
+        return Apply(site, flattened if site.kind == "heads" else function, skip_first=site.at is None)
 
     def at(self, position: str | None) -> "Attached":
         """The same SAE, with the same centring, at another position or (with None) at every token."""

@@ -74,16 +74,20 @@ class LensCoder(Coder):
         super().__init__(sae)
         self._last: tuple[Tensor, Tensor] | None = None
 
+    def _encoded(self, values: Tensor) -> Tensor:
+        """An SAE that flattens heads by itself gets them as one wide head."""
+        return self.sae.encode((values[:, None] if self.sae.hook_z_reshaping_mode else values).to(self.sae.W_dec))
+
     def encode(self, values: Tensor) -> Tensor:
         if values.requires_grad or self._last is None or not torch.equal(self._last[0], values):
-            activations = self.sae.encode(values.to(self.sae.W_dec)).to_dense().to(values)
+            activations = self._encoded(values).to_dense().to(values)
             if activations.requires_grad:
                 return activations
             self._last = values.clone(), activations
         return self._last[1]
 
     def reconstruct(self, values: Tensor) -> Tensor:
-        return self.sae.decode(self.sae.encode(values.to(self.sae.W_dec))).to(values)
+        return self.sae.decode(self._encoded(values)).flatten(1).to(values)
 
     def shift(self, values: Tensor, features: Sequence[int], value: float | Tensor) -> Tensor:
         shift = (value - self.encode(values)[:, list(features)]) @ self._rows(list(features)).to(values)

@@ -37,5 +37,15 @@ class Dictionary(Protocol):
     def offset(self, values: Tensor) -> Tensor:
         """[tokens, width]: what it gives at its own site with no feature active, from its bias and any skip."""
 
+    def rows(self, features: Sequence[int]) -> Tensor:
+        """[features, writes, width]: their decoder's rows. If an SAE normalises its input, up to a common factor."""
+
+    def output(self, values: Tensor, layer: int) -> Tensor:
+        """[tokens, width]: all that it writes in that layer, with its offset if the layer is its own."""
+
+    @property
+    def writers(self) -> Sequence["Dictionary"]:
+        """Those whose outputs sum to its site's reconstruction: a cross-layer set's earlier layers, and then itself."""
+
     def at(self, position: str | None) -> "Dictionary":
         """The same at another position or, with None, at every token but the first."""

@@ -1,7 +1,6 @@
 """Finds an SAE: in a folder, in a release that SAELens lists, or in an object with `encode` and `decode`."""
 
 import importlib.util
-import json
 import os
 import re
 import warnings
@@ -9,18 +8,27 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from hypotest.analysis.sae.config import check_config, check_site, checked_features, lacks_scale
-from hypotest.analysis.sae.mismatches import mismatches, refuse
+from hypotest.analysis.sae import sparsify
+from hypotest.analysis.sae.config import (
+    FILES,
+    check_config,
+    check_site,
+    checked_features,
+    is_lens,
+    lacks_scale,
+    name_of,
+    width_of,
+)
+from hypotest.analysis.sae.mismatches import mismatches, prompts_of, refuse
 from hypotest.analysis.sae.releases import Release, listed_config, listed_scaling, resolved
+from hypotest.analysis.sae.stored import settings_in
+from hypotest.analysis.sae.transcoder_loading import contents, is_transcoder, transcoder_config
 from hypotest.core.architecture import Architecture
 from hypotest.core.errors import InputError
-from hypotest.core.input_files import read_text, reading
 from hypotest.core.sites import Site
 from hypotest.experiments.hypothesis import Hypothesis
-from hypotest.lab.prompts import Prompts
-from hypotest.models.source import model_name, open_tokenizer
+from hypotest.models.source import model_name
 
-FILES = ("cfg.json", "sae_weights.safetensors")
 _NAME = re.compile(r"\w[\w.-]*(?:/[\w.-]+)?")
 
 
@@ -54,20 +62,20 @@ def validate(source: Any, site: Site, architecture: Architecture, features: Any 
     """Check all that can be checked without loading, downloading or training anything."""
     check_site(site)
     architecture.check(site)
-    check_config(config := known_config(source, site), site, architecture.width)
+    check_config(config := known_config(source, site), site, width_of(site, architecture))
     if features and not callable(features) and "d_sae" in config:
         checked_features(features, config["d_sae"])
 
 
 def check_use(source: Any, site: Site, hypothesis: Hypothesis) -> None:
     """Refuse an SAE that is known, without loading it, to be for another model or other prompts."""
-    tokenizer = open_tokenizer(hypothesis.model, hypothesis.tokenizer, hypothesis.revision)
-    prompts = Prompts(hypothesis.task, tokenizer, hypothesis.architecture.context)
-    refuse(mismatches(known_config(source, site), site, model_name(hypothesis.model), prompts))
+    refuse(mismatches(known_config(source, site), site, model_name(hypothesis.model), prompts_of(hypothesis)))
 
 
 def known_config(source: Any, site: Site) -> Mapping[str, Any]:
     """As much of the SAE's configuration as can be known without loading it."""
+    if not isinstance(source, str) and is_transcoder(source):
+        return {**transcoder_config(source), "architecture": "transcoder"}
     if isinstance(source := _source(source), Release):
         return listed_config(resolved(source, site))
     config = config_of(source) or {}
@@ -79,29 +87,22 @@ def known_config(source: Any, site: Site) -> Mapping[str, Any]:
 
 def config_of(source: Any) -> Mapping[str, Any] | None:
     """The configuration of a folder or an SAELens object, or what is known of an SAE that is yet to be trained."""
-    if any(base.__module__.startswith("sae_lens.") for base in type(source).__mro__):
+    if is_lens(source):
         return source.cfg.to_dict()
     if not isinstance(source, Path):
         return getattr(source, "planned", None) if isinstance(source, os.PathLike) else None
     if not source.exists():
         raise InputError(f"there is no folder {source.absolute()}.")
+    if (source / sparsify.WEIGHTS).is_file():
+        return sparsify.read_config(source)
+    if is_transcoder(source):
+        return {"architecture": "transcoder"}
     if missing := [name for name in FILES if not (source / name).is_file()]:
         raise InputError(f"{source} is not a folder that SAELens saved: it has no {' and no '.join(missing)}.")
-    with reading(path := source / FILES[0], megabytes=10):
-        text = read_text(path)
-    try:
-        config = json.loads(text)
-    except ValueError as error:
-        raise InputError(f"{path} is not JSON: {error}.") from error
-    if not isinstance(config, dict) or not all(isinstance(config.get(key), int) for key in ("d_in", "d_sae")):
+    config = settings_in(path := source / FILES[0])
+    if not all(isinstance(config.get(key), int) for key in ("d_in", "d_sae")):
         raise InputError(f"{path} is not an SAELens configuration: it lacks d_in or d_sae.")
     return config
-
-
-def name_of(source: Any) -> str:
-    if isinstance(source, Release):
-        return f"{source.name} {source.id or ''}".strip()
-    return str(source) if isinstance(source, str | os.PathLike) else type(source).__name__
 
 
 def _source(source: Any) -> Any:
@@ -123,6 +124,8 @@ def _from_folder(folder: Path, device: str) -> Any:
     from sae_lens import SAE
     from sae_lens.loading.pretrained_sae_loaders import sae_lens_disk_loader
 
+    if (folder / sparsify.WEIGHTS).is_file():
+        return sparsify.load_sae(folder, device)
     settings, factor = listed_scaling(folder, config_of(folder) or {})
 
     def read(path: Path, device: str, cfg_overrides: dict[str, Any]) -> Any:
@@ -135,12 +138,14 @@ def _from_folder(folder: Path, device: str) -> Any:
 
 
 class Contents:
-    """An SAE's weights and the chosen features, as a cache key for `Check.inputs`. They load only when it is hashed."""
+    """A dictionary's weights and the chosen features, as a key for `Check.inputs`. They are read when it is hashed."""
 
     def __init__(self, source: Any, site: Site, features: Callable[[], Any]) -> None:
         self._source, self._site, self._features = source, site, features
 
     def __reduce__(self) -> tuple[Any, ...]:
+        if is_transcoder(self._source):
+            return list, ([contents(self._source), self._features()],)
         source = _source(self._source)
         weights = load(source, self._site).state_dict() if isinstance(source, Release) else None
         return list, ([source, weights, self._features()],)

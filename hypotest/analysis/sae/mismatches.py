@@ -6,8 +6,10 @@ from typing import Any
 from hypotest.analysis.sae.config import lacks_scale, setting
 from hypotest.core.errors import InputError
 from hypotest.core.sites import Site
+from hypotest.experiments.hypothesis import Hypothesis
 from hypotest.lab.prompts import Prompts
 from hypotest.models.names import short_name
+from hypotest.models.source import open_tokenizer
 
 
 def mismatches(config: Mapping[str, Any], site: Site, model: str, prompts: Prompts) -> list[str]:
@@ -34,9 +36,14 @@ def mismatches(config: Mapping[str, Any], site: Site, model: str, prompts: Promp
     return found
 
 
-def refuse(found: list[str]) -> None:
+def prompts_of(hypothesis: Hypothesis) -> Prompts:
+    tokenizer = open_tokenizer(hypothesis.model, hypothesis.tokenizer, hypothesis.revision)
+    return Prompts(hypothesis.task, tokenizer, hypothesis.architecture.context)
+
+
+def refuse(found: list[str], kind: str = "SAE") -> None:
     if found:
         raise InputError(
-            f"the SAE {'; it '.join(found)}. To use it all the same, pass insist=True to SAEClamping or "
-            "ht.sae.attach, or --insist to `hypotest sae features`."
+            f"the {kind} {'; it '.join(found)}. To use it all the same, pass insist=True to SAEClamping or "
+            f"ht.sae.{'attach' if kind == 'SAE' else 'attach_transcoder'}, or --insist on the command line."
         )

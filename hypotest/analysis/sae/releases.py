@@ -11,7 +11,7 @@ from hypotest.core.errors import InputError, choose, unknown
 from hypotest.core.sites import Site, parse_site
 from hypotest.models.names import short_name
 
-_HOOK_IN_ID = re.compile(r"blocks\.\d+\.(?:attn\.)?hook(?:_[a-z]+)+")
+_HOOK_IN_ID = re.compile(r"blocks\.\d+\.(?:attn\.|mlp\.)?hook(?:_[a-z]+)+")
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,10 @@ class Release:
 
     name: str
     id: str | None = None
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} {self.id or ''}".strip()
 
 
 def listing() -> Mapping[str, Any]:
