@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from hypotest.core.edits import RandomChange as RandomChange
     from hypotest.core.edits import Rows as Rows
     from hypotest.core.edits import Trace as Trace
+    from hypotest.core.edits import Transfer as Transfer
     from hypotest.core.errors import InputError as InputError
     from hypotest.core.hooks import hookimpl as hookimpl
     from hypotest.core.outcomes import Outcome as Outcome
@@ -68,7 +69,7 @@ _HOMES = {
     "analysis.recovery": "Recovery",
     "experiments.hypothesis": "Hypothesis",
     "core.sites": "Site",
-    "core.edits": "Add Apply Isolate Knockout Noise Patch PatchPath Project RandomChange Rows Trace",
+    "core.edits": "Add Apply Isolate Knockout Noise Patch PatchPath Project RandomChange Rows Trace Transfer",
     "lab.generated": "Generated",
     "lab.lab": "Lab",
     "lab.metrics": "Metric",

@@ -130,6 +130,24 @@ class Plain(Hooked):
 
             self.change(hooks, row, site, moved)
 
+    def transfer(self, hooks, row, edit):
+        where = [index for index in self.where(row, edit.reads[0].at) if index or not edit.skip_first]
+        if isinstance(edit.source, tuple):
+            sources = [self.forward(self.prompt(row, row["on"]), self.hooks(row, edit.source, row["on"]))[1]]
+        else:
+            sources = [self.source(row, edit.source)] if edit.source else []
+        written, before = {self.slot(site)[0] for site in edit.writes}, {}
+        for key in written:
+            hooks[key].append(lambda x, _, key=key: before.__setitem__(key, x.clone()))
+
+        def add(values, seen, number, site):
+            given = [self.take(run[self.slot(s)[0]], s, where) for run in [seen | before, *sources] for s in edit.reads]
+            addition = edit.function(*given)[number]
+            values[where, self.slot(site)[1]] += addition.flatten(1) if site.kind == "heads" else addition
+
+        for number, site in enumerate(edit.writes):
+            hooks[self.slot(site)[0]].append(lambda x, seen, n=number, s=site: add(x, seen, n, s))
+
     def knockout(self, hooks, row, edit):
         keys = [index for at in edit.to for index in self.where(row, at)]
         for site in self.heads_of(edit.sites):
@@ -164,8 +182,12 @@ class Plain(Hooked):
         streams = all(site.kind in ("input", "resid", "mid") for site in edit.senders + edit.receivers)
         sent, received = ({at for s in end for at in str(s.at).split(",")} for end in (edit.senders, edit.receivers))
         if not streams or sent == received:  # a path between the streams at two positions freezes nothing
-            self.copy(carrier, row, self.everything(not edit.through_mlps), self.source(row, on))
-        self.copy(carrier, row, edit.senders, self.source(row, edit.source))
+            frozen = [s for s in self.everything(not edit.through_mlps) if s.kind == "mlp" or not edit.through_heads]
+            self.copy(carrier, row, frozen, self.source(row, on))
+        if isinstance(edit.source, ht.Transfer):
+            self.transfer(carrier, row, edit.source)
+        else:
+            self.copy(carrier, row, edit.senders, self.source(row, edit.source))
         carried = self.forward(self.prompt(row, on), carrier)[1]
         for receiver in self.heads_of(edit.receivers):
             for key, stream, where in self.inputs(row, receiver, edit.into):
@@ -229,6 +251,8 @@ class Plain(Hooked):
                 self.change(hooks, row, edit.site, lambda x, e=edit: x + torch.as_tensor(e.vector).cpu())
             elif isinstance(edit, ht.Apply):
                 self.change(hooks, row, edit.site, edit.function)
+            elif isinstance(edit, ht.Transfer):
+                self.transfer(hooks, row, edit)
             else:
                 self.knockout(hooks, row, edit)
         return hooks

@@ -21,7 +21,7 @@ class Ops:
         self.positions = positions
         self.by_point: dict[Point, list[tuple[int, Op]]] = defaultdict(list)
         for run, program in enumerate(programs):
-            for op in program.ops:
+            for op in sorted(program.ops, key=lambda op: op.last):
                 self.by_point[op.point].append((run, op))
 
     def __contains__(self, point: Point) -> bool:

@@ -78,7 +78,7 @@ class Op:
 
     `changes` marks the tokens at which it can alter the base run's value; `reads` asks for all of `where` to be
     brought up to date. At q, k and v the function returns a stream for each of `heads`, or one for them all:
-    [heads or 1, tokens, width].
+    [heads or 1, tokens, width]. An op that is `last` follows all others at its point.
     """
 
     point: Point
@@ -87,6 +87,7 @@ class Op:
     changes: Mask | None = None
     reads: bool = False
     heads: tuple[int, ...] = ()
+    last: bool = False
 
 
 @dataclass

@@ -91,6 +91,7 @@ class PatchPath(Edit):
     Queries change at the receiver's position, and keys and values at the senders'. Each receiving port reads the
     path's stream alone, so one receiver's change does not enter the same port of a later one. Only heads carry
     anything between positions, so a path from a stream to the stream at another position freezes nothing.
+    With `through_heads`, no head is frozen on any path. The source may be Transfers, which then change the senders.
     """
 
     def __init__(
@@ -100,10 +101,12 @@ class PatchPath(Edit):
         into: str = "qkv",
         through_mlps: bool = True,
         source: Source = "corrupt",
+        through_heads: bool = False,
     ) -> None:
         self.senders, self.receivers = parse_sites(senders), parse_sites(receivers)
         check_edge_ends(self.senders + self.receivers)
         self.into, self.through_mlps, self.source = parse_ports(into), through_mlps, source
+        self.through_heads = through_heads
 
 
 class Isolate(Edit):
@@ -194,6 +197,34 @@ class Apply(Edit):
 
     def __init__(self, site: str | Site, function: Callable[[Any], Any], skip_first: bool = False) -> None:
         self.site, self.function, self.skip_first = parse_site(site), function, skip_first
+
+
+class Transfer(Edit):
+    """Read some sites, and add a function of their values to the same or later sites, all at one position.
+
+    `function` maps each token on its own. It gets [tokens, width] for each of `reads` and then, if there is a `source`,
+    the same again from that: a name such as "corrupt", or the edits of another run. It returns [writes, tokens, width].
+    A site that it only reads is read after all other edits there. `skip_first` is as for Apply.
+    """
+
+    def __init__(
+        self,
+        reads: SitesLike,
+        writes: SitesLike,
+        function: Callable[..., Any],
+        source: "str | Edits" = None,
+        skip_first: bool = False,
+    ) -> None:
+        self.reads, self.writes = parse_sites(reads), parse_sites(writes)
+        self.function, self.skip_first = function, skip_first
+        self.source = source if isinstance(source, str | None) else tuple(flattened(source))
+        if not callable(function) or not self.reads or not self.writes:
+            raise InputError("a Transfer takes the sites to read, the sites to write, and a function.")
+        for site in self.reads + self.writes:
+            if site.at != self.reads[0].at:
+                raise InputError(f"a Transfer works at one position, and {self.reads[0]} and {site} are at two.")
+            if site.kind in ("pattern", "patterns", "logits"):
+                raise InputError(f"a Transfer takes no patterns, and the last resid in place of logits; not {site}.")
 
 
 Edits = Edit | Iterable["Edits"] | None

@@ -15,7 +15,7 @@ from torch import Tensor
 from hypotest.backends.batching import Output
 from hypotest.backends.past import CACHED, Past, Step, cached_points
 from hypotest.backends.program import INPUT, At, Op, Point, Program
-from hypotest.core.edits import Add, Apply, Edit, Patch, PatchPath, Trace
+from hypotest.core.edits import Add, Apply, Edit, Patch, PatchPath, Trace, Transfer
 from hypotest.core.sites import crosses_positions
 from hypotest.lab.continuation import Continued, Newest
 from hypotest.lab.passes import windows
@@ -50,7 +50,11 @@ def decoders(batch: PromptBatch, runs: Runs, steps: int) -> Iterator[tuple[list[
 def _in_steps(batch: PromptBatch, edit: Edit) -> bool:
     """Whether, from END on, the edit needs only the newest token and each source's keys and values."""
     if isinstance(edit, PatchPath):
+        if edit.through_heads:
+            return False
         sites = edit.receivers if crosses_positions(edit.senders, edit.receivers) else ()
+    elif isinstance(edit, Transfer):
+        sites = edit.writes if isinstance(edit.source, tuple) else ()
     else:
         listed = edit.sites if isinstance(edit, Patch) else (edit.site,) if isinstance(edit, Add | Apply) else ()
         sites = tuple(site for site in listed if site.kind in ("pattern", "patterns"))

@@ -9,10 +9,12 @@ import numpy as np
 from torch import Tensor
 
 from hypotest.backends.program import LOGITS, PORTS, Activations, At, Mask, Op, Point, Program, Reading, onwards
-from hypotest.core.edits import PatchPath
+from hypotest.core.edits import PatchPath, Transfer
+from hypotest.core.errors import InputError
 from hypotest.core.sites import Site, crosses_positions
 from hypotest.lab.prompt_batch import PromptBatch
 from hypotest.lab.sources import replacement, replacements, source_values
+from hypotest.lab.transfers import transfer_ops
 
 
 def ports_of(batch: PromptBatch, receiver: Site, into: str) -> Iterator[tuple[Point, str | None]]:
@@ -62,15 +64,28 @@ def path_programs(batch: PromptBatch, paths: Sequence[PatchPath], base: Activati
     return frozen_runs, [_feeding(batch, point, listed, units) for (point, listed), units in alike.items()]
 
 
+def _sending(batch: PromptBatch, path: PatchPath, base: Activations) -> list[Op]:
+    """The ops that change the senders. A frozen MLP's output is the unedited run's, so a Transfer to it reads that."""
+    listed = path.source if isinstance(path.source, list | tuple) else [path.source]
+    if not all(isinstance(edit, Transfer) for edit in listed):
+        return replacements(batch, path.senders, path.source, base)
+    if any(isinstance(edit.source, tuple) for edit in listed):
+        raise InputError("a Transfer that is a path's source has a named source itself, or none.")
+    held = [not path.through_mlps and all(site.kind == "mlp" for site in edit.writes) for edit in listed]
+    return [op for edit, hold in zip(listed, held, strict=True) for op in transfer_ops(batch, edit, held=hold)]
+
+
 def _frozen_run(batch: PromptBatch, path: PatchPath, base: Activations) -> tuple[Program, Mask]:
     """The run with the senders patched, and the tokens at which its stream may differ from the base run's."""
-    ops = replacements(batch, path.senders, path.source, base)
+    ops = _sending(batch, path, base)
     changed = np.logical_or.reduce([batch.chunk.real & False, *(op.changes for op in ops if op.changes is not None)])
     if crosses_positions(path.senders, path.receivers):
         return Program(base, ops), onwards(changed) & batch.chunk.real
+    heads = () if path.through_heads else ("heads",)
+    changed = onwards(changed) & batch.chunk.real if path.through_heads else changed
     if path.through_mlps:
-        return Program(base, ops, frozen=("heads",)), changed
-    program = Program(base, ops, frozen=("heads", "mlp"))
+        return Program(base, ops, frozen=heads), changed
+    program = Program(base, ops, frozen=(*heads, "mlp"))
     for point in {op.point for op in ops if op.point.kind == "neurons"}:  # their MLP runs, with its other neurons held
         program.free[Point("mlp", point.index)] = changed
         program.ops.insert(0, replacement(point, changed, source_values(batch, batch.on, point), slice(None), None))

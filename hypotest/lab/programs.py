@@ -10,20 +10,22 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hypotest.backends.program import Activations, At, Mask, Op, Point, Program
-from hypotest.core.edits import Add, Apply, Edit, Isolate, Knockout, Patch, PatchPath, Trace
+from hypotest.backends.program import Activations, At, Mask, Op, Point, Program, Reading, point_of
+from hypotest.core.edits import Add, Apply, Edit, Isolate, Knockout, Patch, PatchPath, Trace, Transfer
 from hypotest.core.errors import InputError
 from hypotest.core.sites import parse_position
 from hypotest.lab.isolation import isolated_edges, isolated_nodes
 from hypotest.lab.paths import path_programs
 from hypotest.lab.prompt_batch import PromptBatch
 from hypotest.lab.sources import on_site, replacements
+from hypotest.lab.transfers import tokens_of, transfer_ops
 
 
 @torch.no_grad()
 def programs_of(batch: PromptBatch, runs: Sequence[Sequence[Edit]]) -> list[Program]:
     """At one site, an Isolate applies first, then paths, then the other edits in their order."""
     programs, frozen_runs = [], []
+    sources = _edited_sources(batch, [edit for edits in runs for edit in edits if isinstance(edit, Transfer)])
     for edits in runs:
         program = _start(batch, edits)
         if paths := [edit for edit in edits if isinstance(edit, PatchPath)]:
@@ -38,12 +40,26 @@ def programs_of(batch: PromptBatch, runs: Sequence[Sequence[Edit]]) -> list[Prog
                 program.ops += _patch(batch, edit, program.base)
             elif isinstance(edit, Add | Apply):
                 program.ops.append(_pointwise(batch, edit))
+            elif isinstance(edit, Transfer):
+                program.ops += transfer_ops(batch, edit, sources.get(edit, ()))
             elif isinstance(edit, Trace):
                 program.code.append(partial(_traced, edit.function, Positions(batch)))
         program.ops += _knockouts(batch, [edit for edit in edits if isinstance(edit, Knockout)])
         programs.append(program)
     batch.engine.run(batch.chunk, frozen_runs)
     return programs
+
+
+def _edited_sources(batch: PromptBatch, transfers: Sequence[Transfer]) -> dict[Transfer, list[Reading]]:
+    """For each Transfer whose source is another run, that run's values at the sites that it reads."""
+    sourced = {edit: edit.source for edit in transfers if isinstance(edit.source, tuple)}
+    if not (wheres := {edit: where for edit in sourced if (where := tokens_of(batch, edit)).any()}):
+        return {}
+    runs = list(dict.fromkeys(sourced[edit] for edit in wheres))
+    programs = dict(zip(runs, programs_of(batch, runs), strict=True))
+    readings = {e: [programs[sourced[e]].read(point_of(s), where) for s in e.reads] for e, where in wheres.items()}
+    batch.engine.run(batch.chunk, list(programs.values()))
+    return readings
 
 
 def _start(batch: PromptBatch, edits: Sequence[Edit]) -> Program:
