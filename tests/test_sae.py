@@ -78,6 +78,48 @@ def test_clamps_match_sae_lens(family, architecture, tmp_path):
         assert np.abs(expected[2] - lab.run()).max() > 0.01
 
 
+@pytest.mark.parametrize("family", ["gpt2", "qwen3"])
+@pytest.mark.parametrize(
+    ("site", "hook", "settings"),
+    [
+        ("resid1.mid@END", "hook_resid_mid", {}),
+        ("m1.neurons@END", "mlp.hook_post", {}),
+        ("a1.z@END", "attn.hook_z", {}),
+        ("a1.z@END", "attn.hook_z", {"reshape_activations": "hook_z"}),
+        ("a1.h2@END", "attn.hook_z", {}),
+    ],
+)
+def test_clamps_inside_a_block_match_sae_lens(family, site, hook, settings, tmp_path):
+    lab = tiny.lab(family, rows=3)
+    values = lab.read(site)
+    sae = random_sae("topk", f"blocks.1.{hook}", values[0].numel(), **settings)
+    sae.cfg.metadata.hook_head_index = 2 if "h2" in site else None
+    given = values if sae.hook_z_reshaping_mode else values.flatten(1)
+    expected = clamped_by_sae_lens(sae, [2, 7], 1.5, given).view_as(values)
+    for source in (sae, saved(sae, tmp_path)):
+        attached = ht.sae.attach(lab, source, site, centre=False)
+        for placed in (attached, attached.at(None))[: 1 + ("a1" in site)]:
+            tiny.assert_close(lab.read(site, edits=placed.clamp([2, 7], 1.5)), expected)
+        assert np.abs(lab.run(attached.clamp([2, 7], 1.5)) - lab.run()).max() > 1e-3
+        rebuilt = lab.read(site, edits=ht.sae.splice(attached))
+        tiny.assert_close((values - rebuilt).flatten(1), ht.sae.error(attached).values)
+    with pytest.raises(ht.InputError, match="which is the site"):
+        ht.sae.attach(lab, sae, "a1.h1")
+
+
+def test_an_sae_of_heads_whose_value_bias_was_folded_away_gets_them_without_it():
+    """A head's pattern sums to 1, so its output holds its values' bias, and what its weights make of the norm's."""
+    lab, block = tiny.lab(), tiny.model("gpt2").transformer.h[1]
+    with torch.no_grad():
+        folded = lab.read("a1.z@END").flatten(1) - block.attn.c_attn(block.ln_1.bias)[-tiny.WIDTH :]
+    for seen, centred in ((folded, True), (lab.read("a1.z@END").flatten(1), False)):
+        rows = torch.linalg.qr(seen.T).Q.T
+        sae = sae_lens.SAE.from_dict({"architecture": "standard", "d_in": tiny.WIDTH, "d_sae": 2 * len(rows)})
+        sae.W_dec.data, sae.W_enc.data = torch.cat([rows, -rows]), torch.cat([rows, -rows]).T
+        attached = ht.sae.attach(lab, sae, "a1.z@END")
+        assert (attached.centred, ht.sae.explained_variance(attached, lab)) == (centred, pytest.approx(1, abs=1e-4))
+
+
 @pytest.mark.parametrize(
     "settings",
     [

@@ -13,6 +13,7 @@ import torch
 from typer.testing import CliRunner
 
 import hypotest as ht
+import tiny
 from hypotest.analysis.sae import training
 from hypotest.cli import app
 from hypotest.core.record_files import home
@@ -39,6 +40,14 @@ def test_less_sparsity_gives_more_fidelity(architecture, sparsities, offline):
     assert sparse.fidelity.l0 < dense.fidelity.l0
     assert sparse.fidelity.explained_variance < dense.fidelity.explained_variance > 0.85
     assert ht.sae.load(dense.folder).cfg.architecture() == architecture
+
+
+@pytest.mark.parametrize("site", ["a1.z", "a1.h2", "m1.neurons", "resid1.mid"])
+def test_training_inside_a_block(site):
+    (fit,) = ht.sae.train(tiny.lab(rows=60), site, [24], **SMALL)
+    assert fit.fidelity.explained_variance > 0.5
+    with pytest.raises(ht.InputError, match=f"which is the site {site}, not resid1"):
+        ht.sae.attach(tiny.lab(), fit.folder, "resid1")
 
 
 def test_training_is_cached_by_all_that_it_depends_on(monkeypatch):
@@ -128,7 +137,7 @@ def test_train_on_a_text_file(cli):
         ("train resid1 --text words.txt --sparsity 0.5", "sparsity is k, a whole number"),
         ("train resid1 --text words.txt --sparsity few", "takes numbers"),
         ("train resid1 --text words.txt --architecture top-k", "Did you mean 'topk'"),
-        ("train a1.h2 --text words.txt", "not a1.h2"),
+        ("train a1.h2.q --text words.txt", "not a1.h2.q"),
         ("train resid9 --text words.txt", "nearest site is resid3"),
         ("features resid1 --sae model --prompts pairs.jsonl", "not a folder that SAELens saved"),
     ],

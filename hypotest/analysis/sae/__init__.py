@@ -9,13 +9,14 @@ from hypotest.analysis.sae.loading import Contents, check_use, load, validate
 from hypotest.analysis.sae.matching import Matching
 from hypotest.analysis.sae.quality import Fidelity, explained_variance, fidelity
 from hypotest.analysis.sae.recipe import Recipe
-from hypotest.analysis.sae.reconstruction import error, reconstruction
+from hypotest.analysis.sae.reconstruction import error, reconstruction, splice
 from hypotest.analysis.sae.releases import Release
 from hypotest.analysis.sae.texts import text_lab
 from hypotest.analysis.sae.tokens import flat
 from hypotest.analysis.sae.training import Fit, Trained, train
 from hypotest.analysis.sae.transcoder_checks import check_transcoder_use, validate_transcoder
 from hypotest.analysis.sae.transcoder_loading import is_transcoder, load_transcoders
+from hypotest.analysis.sae.transcoder_training import TrainedTranscoders, train_transcoders
 from hypotest.analysis.sae.transcoders import Transcoder, Transcoders
 
 __all__ = [
@@ -30,6 +31,7 @@ __all__ = [
     "Recipe",
     "Release",
     "Trained",
+    "TrainedTranscoders",
     "Transcoder",
     "Transcoders",
     "attach",
@@ -46,8 +48,10 @@ __all__ = [
     "load_transcoders",
     "name_of",
     "reconstruction",
+    "splice",
     "text_lab",
     "train",
+    "train_transcoders",
     "validate",
     "validate_transcoder",
 ]

@@ -1,16 +1,15 @@
 """An SAE at one site of a model, and the edits that it gives."""
 
-import math
 import re
 from collections.abc import Sequence
-from numbers import Real
+from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from hypotest.analysis.sae.coders import PIECE, Coder, LensCoder
-from hypotest.analysis.sae.config import checked_features, hook_of, name_of
+from hypotest.analysis.sae.config import checked_features, checked_value, hook_of, name_of
 from hypotest.analysis.sae.loading import config_of, known_config, load, validate
 from hypotest.analysis.sae.mismatches import mismatches, refuse
 from hypotest.analysis.sae.tokens import flat, tokens_at
@@ -62,7 +61,8 @@ class Attached:
     @torch.no_grad()
     def __init__(self, lab: Lab, sae: Any, site: Site, centre: bool | None, name: str, mismatches: list[str]) -> None:
         self.lab, self.sae, self.site, self.name, self.mismatches = lab, sae, site, name, mismatches
-        self.reads, self.writes = site, (site,)
+        self.reads = site
+        self.writes: tuple[Site, ...] = (site,)
         self.coder = Coder(sae) if config_of(sae) is None else LensCoder(sae)
         self.tokens = tokens_at(lab, site)
         self.size = self.coder.size(self.tokens.values[:2])
@@ -103,8 +103,12 @@ class Attached:
         return self.reconstruct(values) + self.written(values, range(self.size), -self.encode(values))[0]
 
     def rows(self, features: Sequence[int]) -> Tensor:
+        return self._directions[list(features), None]
+
+    @cached_property
+    def _directions(self) -> Tensor:
         with torch.no_grad():
-            return self.coder.directions(self.tokens.values[-1], self.size)[list(features), None]
+            return self.coder.directions(self.tokens.values[-1], self.size)
 
     def output(self, values: Tensor, layer: int) -> Tensor:
         return self.reconstruct(values)
@@ -127,9 +131,7 @@ class Attached:
 
     def clamp(self, features: Any, value: float = 0.0, scale: float = 1.0) -> Apply:
         """The edit that sets the features to `value` and keeps the error term. `scale` multiplies the shift."""
-        listed = checked_features(features, self.size)
-        if not isinstance(value, Real) or not math.isfinite(value):
-            raise InputError(f"features are clamped to a finite number, not {value!r}.")
+        listed, value = checked_features(features, self.size), checked_value(value)
         return self.apply(lambda values: values + scale * self.shift(values, listed, value))
 
     def apply(self, function: Any) -> Apply:

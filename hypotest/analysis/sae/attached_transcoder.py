@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from hypotest.analysis.sae.config import checked_features, checked_value
 from hypotest.analysis.sae.mismatches import refuse
 from hypotest.analysis.sae.tokens import Tokens, tokens_at
 from hypotest.analysis.sae.transcoder_checks import (
@@ -18,6 +19,8 @@ from hypotest.analysis.sae.transcoder_checks import (
 )
 from hypotest.analysis.sae.transcoder_loading import load_transcoders, transcoder_config
 from hypotest.analysis.sae.transcoders import Chosen, Transcoders
+from hypotest.core.architecture import Architecture
+from hypotest.core.edits import Transfer
 from hypotest.core.sites import Site, parse_site
 from hypotest.lab.lab import Lab
 
@@ -41,6 +44,18 @@ def attach_transcoder(lab: Lab, transcoder: Any, site: str | Site, *, insist: bo
     return AttachedTranscoder(lab, loaded, site, checked(loaded))
 
 
+def stream_before(site: Site, architecture: Architecture) -> Site:
+    """The stream that an MLP reads."""
+    return Site("resid" if architecture.parallel else "mid", site.layer, at=site.at)
+
+
+def mlp_inputs(stream: Tensor, norm: Any, reads: str = "input") -> Tensor:
+    if reads == "stream":
+        return stream
+    normalized = norm.centred(stream) / norm.scale(stream)
+    return normalized if reads == "normalized" else normalized * norm.gain + norm.bias
+
+
 class AttachedTranscoder:
     """A `Dictionary`. `transcoder.reads` is what its hook means in this model."""
 
@@ -50,7 +65,7 @@ class AttachedTranscoder:
         self.size, self.norm = self.transcoder.size, lab.weights(site.component).norm
         if reads_after_gain(transcoders.config or {}, self.norm):
             self.transcoder = replace(self.transcoder, reads="input")
-        self.reads = Site("resid" if lab.architecture.parallel else "mid", site.layer, at=site.at)
+        self.reads = stream_before(site, lab.architecture)
         self.writes = tuple(Site("mlp", site.layer + later, at=site.at) for later in range(self.transcoder.outputs))
 
     @cached_property
@@ -59,10 +74,7 @@ class AttachedTranscoder:
 
     def inputs(self, values: Tensor) -> Tensor:
         """The stream in the form that the transcoder reads."""
-        if self.transcoder.reads == "stream":
-            return values
-        normalized = self.norm.centred(values) / self.norm.scale(values)
-        return normalized if self.transcoder.reads == "normalized" else normalized * self.norm.gain + self.norm.bias
+        return mlp_inputs(values, self.norm, self.transcoder.reads)
 
     def encode(self, values: Tensor, features: Chosen = None) -> Tensor:
         return self.transcoder.encode(self.inputs(values), features)
@@ -89,6 +101,15 @@ class AttachedTranscoder:
         earlier = [layer for layer in sorted(stored) if layer < self.site.layer < layer + stored[layer].outputs]
         sites = [replace(self.site, layer=layer) for layer in earlier]
         return [*(AttachedTranscoder(self.lab, self.transcoders, site, self.mismatches) for site in sites), self]
+
+    def clamp(self, features: Any, value: float = 0.0, scale: float = 1.0) -> Transfer:
+        """The edit that sets the features to `value` and keeps the error term. `scale` multiplies the shift."""
+        listed, value = checked_features(features, self.size, "transcoder"), checked_value(value)
+
+        def shift(values: Tensor) -> Tensor:
+            return self.written(values, listed, scale * (value - self.encode(values, listed)))
+
+        return Transfer(self.reads, self.writes, shift, skip_first=self.site.at is None)
 
     def at(self, position: str | None) -> "AttachedTranscoder":
         return AttachedTranscoder(self.lab, self.transcoders, self.site.placed(position), self.mismatches)

@@ -4,7 +4,7 @@ import math
 import os
 import re
 from collections.abc import Iterable, Mapping
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 from hypotest.core.architecture import Architecture
@@ -107,6 +107,12 @@ def check_config(config: Mapping[str, Any], site: Site, width: int) -> None:
             raise InputError(f"the SAE reads {hook}, which is the site {own}, not {site.component}.")
     if config.get("d_in", width) != width:
         raise InputError(f"the SAE reads vectors of width {config['d_in']}, and {site} has width {width}.")
+
+
+def checked_value(value: Any) -> float:
+    if not isinstance(value, Real) or not math.isfinite(value):
+        raise InputError(f"features are clamped to a finite number, not {value!r}.")
+    return float(value)
 
 
 def checked_features(features: Any, size: int, of: str = "SAE") -> tuple[int, ...]:

@@ -1,12 +1,13 @@
 """What SAEs and transcoders have in common, once they are attached to a site of a model."""
 
 from collections.abc import Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 from torch import Tensor
 
 from hypotest.analysis.sae.tokens import Tokens
 from hypotest.analysis.sae.transcoders import Chosen
+from hypotest.core.edits import Edit
 from hypotest.core.sites import Site
 from hypotest.lab.lab import Lab
 
@@ -25,8 +26,10 @@ class Dictionary(Protocol):
     reads: Site
     writes: tuple[Site, ...]
     size: int
-    tokens: Tokens
     mismatches: list[str]
+
+    @property
+    def tokens(self) -> Tokens: ...
 
     def encode(self, values: Tensor, features: Chosen = None) -> Tensor:
         """The activations [tokens, features]."""
@@ -46,6 +49,9 @@ class Dictionary(Protocol):
     @property
     def writers(self) -> Sequence["Dictionary"]:
         """Those whose outputs sum to its site's reconstruction: a cross-layer set's earlier layers, and then itself."""
+
+    def clamp(self, features: Any, value: float = 0.0, scale: float = 1.0) -> Edit:
+        """The edit that sets the features to `value` and keeps the error term."""
 
     def at(self, position: str | None) -> "Dictionary":
         """The same at another position or, with None, at every token but the first."""

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hypotest.analysis.sae.attached import Attached
 from hypotest.analysis.sae.coders import PIECE
-from hypotest.analysis.sae.tokens import Tokens, tokens_at
+from hypotest.analysis.sae.dictionary import Dictionary
+from hypotest.analysis.sae.tokens import Tokens, tokens_at, tokens_at_each
 from hypotest.core.errors import InputError
 
 SHORTLIST = 3  # this many times the number asked for are measured exactly
@@ -36,7 +36,7 @@ class Candidate:
     examples: list[Example]
 
 
-def candidates(sae: Attached, top: int = 10, examples: int = 3) -> list[Candidate]:
+def candidates(sae: Dictionary, top: int = 10, examples: int = 3) -> list[Candidate]:
     """The `top` features, by the absolute effect of ablating each on the rows where `sae` was attached.
 
     Attribution (activation times gradient) makes a shortlist, and each feature on it is then zeroed and measured.
@@ -47,15 +47,11 @@ def candidates(sae: Attached, top: int = 10, examples: int = 3) -> list[Candidat
         raise InputError(
             f"the model does no better on the clean prompts than on the corrupt ones (a gap of {gap:.3g})."
         )
-    gradients = tokens_at(lab, sae.site, gradients=True).values
-    with torch.no_grad():
-        directions = sae.coder.directions(tokens.values[-1], sae.size)
-        pieces = zip(tokens.values.split(PIECE), gradients.split(PIECE), strict=True)
-        guesses = torch.stack([(sae.encode(x) * (g @ directions.T)).sum(0) for x, g in pieces]).sum(0).abs()
+    guesses = _attributions(sae).abs()
     if not (features := guesses.topk(min(SHORTLIST * top, int(guesses.count_nonzero()))).indices.tolist()):
         return []
     effects = (lab.run() - lab.run_many([sae.clamp(feature) for feature in features])).mean(axis=1) / gap
-    corrupt = tokens_at(lab, sae.site, on="corrupt") if lab.task.has_corrupt else tokens
+    corrupt = tokens_at(lab, sae.reads, on="corrupt") if lab.task.has_corrupt else tokens
     on_clean, on_corrupt = (_activations(sae, given, features) for given in (tokens, corrupt))
     return [
         Candidate(
@@ -69,11 +65,24 @@ def candidates(sae: Attached, top: int = 10, examples: int = 3) -> list[Candidat
     ]
 
 
-def _activations(sae: Attached, tokens: Tokens, features: list[int]) -> Tensor:
-    return torch.cat([sae.encode(piece)[:, features] for piece in tokens.values.split(PIECE)])
+def _attributions(sae: Dictionary) -> Tensor:
+    """[features]: activation times gradient, summed over tokens. Only the rows of features that fire are read."""
+    gradients = torch.cat([part.values for part in tokens_at_each(sae.lab, sae.writes, gradients=True)], dim=1)
+    with torch.no_grad():
+        pieces = zip(sae.tokens.values.split(PIECE), gradients.split(PIECE), strict=True)
+        total = gradients.new_zeros(sae.size)
+        for values, slopes in pieces:
+            activations = sae.encode(values)
+            active = activations.any(0).nonzero()[:, 0].tolist()
+            total[active] += (activations[:, active] * (slopes @ sae.rows(active).flatten(1).T)).sum(0)
+    return total
 
 
-def _examples(sae: Attached, activations: Tensor, count: int) -> list[Example]:
+def _activations(sae: Dictionary, tokens: Tokens, features: list[int]) -> Tensor:
+    return torch.cat([sae.encode(piece, features) for piece in tokens.values.split(PIECE)])
+
+
+def _examples(sae: Dictionary, activations: Tensor, count: int) -> list[Example]:
     """The top-activating prompts, each at its top-activating token."""
     prompts, found = sae.lab.prompts, dict[int, Example]()
     for index in activations.argsort(descending=True, stable=True).tolist():

@@ -3,9 +3,10 @@
 import io
 import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable
 from contextlib import redirect_stderr
 from dataclasses import dataclass
+from itertools import count
 from typing import Any
 
 import torch
@@ -52,18 +53,32 @@ class Recipe:
 
 def fit(recipe: Recipe, values: Tensor, metadata: dict[str, Any]) -> Any:
     """Train on standardised vectors, and fold their mean and scale into the weights."""
-    from sae_lens.config import LoggingConfig, SAETrainerConfig
     from sae_lens.registry import get_sae_training_class
     from sae_lens.saes.sae import SAEMetadata
-    from sae_lens.training.sae_trainer import SAETrainer
 
-    if not (spread := float(values.var(0, correction=0).mean().sqrt())) > 0:
-        raise InputError("the site has the same value on every token, so there is nothing to train on.")
-    mean, device = values.mean(0), str(values.device)
+    (mean, spread), device = moments(values), str(values.device)
     name, _, settings = SETTINGS[recipe.architecture]
     settings = settings | {name: int(recipe.level) if name == "k" else recipe.level}
     sae_class, config_class = get_sae_training_class(recipe.architecture)
     config = config_class(values.shape[1], recipe.features, device=device, metadata=SAEMetadata(**metadata), **settings)
+    sae = run_trainer(recipe, lambda: sae_class(config), lambda rows: (values[rows] - mean) / spread, values)
+    sae.fold_activation_norm_scaling_factor(1 / spread)
+    sae.b_dec.data += mean
+    return sae
+
+
+def moments(values: Tensor) -> tuple[Tensor, float]:
+    """The mean vector, and the standard deviation of all entries about it."""
+    if not (spread := float(values.var(0, correction=0).mean().sqrt())) > 0:
+        raise InputError("the site has the same value on every token, so there is nothing to train on.")
+    return values.mean(0), spread
+
+
+def run_trainer(recipe: Recipe, make: Callable[[], Any], batch: Callable[[Tensor], Tensor], values: Tensor) -> Any:
+    """Train what `make` gives, on the `batch` for random rows of `values`. Both are called under the recipe's seed."""
+    from sae_lens.config import LoggingConfig, SAETrainerConfig
+    from sae_lens.training.sae_trainer import SAETrainer
+
     schedule = SAETrainerConfig(
         total_training_samples=recipe.steps * BATCH,
         train_batch_size_samples=BATCH,
@@ -71,18 +86,11 @@ def fit(recipe: Recipe, values: Tensor, metadata: dict[str, Any]) -> Any:
         lr_end=LEARNING_RATE / 10,
         lr_warm_up_steps=recipe.steps // 20,
         lr_decay_steps=recipe.steps // 4,
-        device=device,
+        device=str(values.device),
         logger=LoggingConfig(log_to_wandb=False),
     )
-
-    def batches() -> Iterator[Tensor]:
-        while True:
-            yield (values[torch.randint(len(values), [BATCH])] - mean) / spread
-
+    batches = (batch(torch.randint(len(values), [BATCH])) for _ in count())
     bar = sys.stderr if sys.stderr.isatty() else io.StringIO()
     with torch.random.fork_rng(), torch.enable_grad(), redirect_stderr(bar):
         torch.manual_seed(recipe.seed)
-        sae = SAETrainer(schedule, sae_class(config), batches()).fit()
-    sae.fold_activation_norm_scaling_factor(1 / spread)
-    sae.b_dec.data += mean
-    return sae
+        return SAETrainer(schedule, make(), batches).fit()

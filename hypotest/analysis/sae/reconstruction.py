@@ -8,7 +8,8 @@ from torch import Tensor
 
 from hypotest.analysis.sae.coders import PIECE
 from hypotest.analysis.sae.dictionary import Dictionary
-from hypotest.analysis.sae.tokens import Tokens, tokens_at_each
+from hypotest.analysis.sae.tokens import Tokens, flat, tokens_at_each
+from hypotest.core.edits import Edit, Transfer
 from hypotest.core.sites import Site
 from hypotest.lab.lab import Lab
 
@@ -20,6 +21,18 @@ def reconstruction(dictionary: Dictionary, values: Mapping[Site, Tensor]) -> Ten
         for writer in dictionary.writers
     )
     return sum(parts, next(parts))
+
+
+def splice(dictionary: Dictionary) -> Edit:
+    """The edit that puts the reconstruction in place of the site's values."""
+    site = dictionary.site
+    reads = list(dict.fromkeys([*(writer.reads for writer in dictionary.writers), site]))
+
+    def less_error(*given: Tensor) -> Tensor:
+        values = {read: flat(value, read) for read, value in zip(reads, given, strict=True)}
+        return (reconstruction(dictionary, values) - values[site]).reshape_as(given[-1])[None]
+
+    return Transfer(reads, site, less_error, skip_first=site.at is None)
 
 
 def error(dictionary: Dictionary, lab: Lab | None = None, on: str = "clean") -> Tokens:

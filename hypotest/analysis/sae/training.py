@@ -2,9 +2,9 @@
 
 import os
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
-from functools import cache
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +12,12 @@ import torch
 from filelock import FileLock
 from torch import Tensor
 
-from hypotest.analysis.sae import recipe as recipe_module
 from hypotest.analysis.sae.attached import attach
-from hypotest.analysis.sae.config import check_site, hook_name
+from hypotest.analysis.sae.config import check_site, hook_name, width_of
 from hypotest.analysis.sae.loading import require_sae_lens
 from hypotest.analysis.sae.quality import Fidelity, fidelity
 from hypotest.analysis.sae.recipe import Recipe, fit
-from hypotest.analysis.sae.tokens import tokens_at
+from hypotest.analysis.sae.tokens import tokens_at_each
 from hypotest.core.digests import digest, files_digest
 from hypotest.core.errors import InputError
 from hypotest.core.record_files import home, versions
@@ -39,6 +38,7 @@ class Fit:
     sparsity: float
     folder: Path
     fidelity: Fidelity
+    site: Site | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,53 +68,71 @@ class Trained(Recipe, os.PathLike):
 def train(lab: Lab, site: str | Site, sparsities: Sequence[float | None] = (None,), **recipe: Any) -> list[Fit]:
     """One SAE for each sparsity, with its fidelity on the lab's last rows, which are held out. See `Recipe`."""
     site, recipes = parse_site(site), [Recipe(sparsity=sparsity, **recipe) for sparsity in dict.fromkeys(sparsities)]
-    if not (held := min(HELD_OUT, len(lab) // 5)):
-        raise InputError(f"training needs at least 5 prompts or passages of text, and there are {len(lab)}.")
-    folders, tested = _folders(lab.select(lab.rows[:-held]), site, recipes), lab.select(lab.rows[-held:])
+    seen, tested = held_out(lab)
+    folders = _folders(seen, site, recipes)
     return [
-        Fit(made.level, folder, fidelity(attach(tested, folder, site), tested))
+        Fit(made.level, folder, fidelity(attach(tested, folder, site), tested), site)
         for made, folder in zip(recipes, folders, strict=True)
     ]
 
 
+def held_out(lab: Lab) -> tuple[Lab, Lab]:
+    """The rows to train on, and the last ones, for measuring fidelity."""
+    if not (held := min(HELD_OUT, len(lab) // 5)):
+        raise InputError(f"training needs at least 5 prompts or passages of text, and there are {len(lab)}.")
+    return lab.select(lab.rows[:-held]), lab.select(lab.rows[-held:])
+
+
+class TrainingData:
+    """The values at some sites of one position, on a lab's clean and corrupt prompts. They are read when needed."""
+
+    def __init__(self, lab: Lab, sites: Sequence[Site]) -> None:
+        require_sae_lens()
+        self.lab, self.sites = lab, sites
+        self._encoded = [lab.prompts.encoded[row] for row in lab.rows]
+        differ = any(row.prompts["clean"] != row.prompts["corrupt"] for row in self._encoded)
+        self._columns = ["clean", "corrupt"] if differ else ["clean"]
+        starts = {row.bos for row in lab.prompts.encoded}
+        self.bos = starts.pop() if len(starts) == 1 else None
+        tokens = sum(int(lab.mask(sites[0].at, on).sum()) for on in self._columns)
+        if (size := 4 * tokens * sum(width_of(site, lab.architecture) for site in sites) / 10**9) > MOST_GIGABYTES:
+            raise InputError(
+                f"the {tokens:,} tokens take {size:.1f} GB, and the limit is {MOST_GIGABYTES}. Use fewer, or train "
+                "with SAELens or sparsify itself and load its folder."
+            )
+
+    @cached_property
+    def values(self) -> list[Tensor]:
+        """[tokens, width] for each site."""
+        read = [tokens_at_each(part, self.sites, on) for part in self.lab.chunks() for on in self._columns]
+        columns = [[chunk[index].values for chunk in read] for index in range(len(self.sites))]
+        del read
+        return [torch.cat(columns.pop(0)) for _ in self.sites]  # each site's pieces are freed once it is joined
+
+    def folder(self, settings: str, code: Sequence[str], save: Callable[[Path], object]) -> Path:
+        """The folder that `save` writes, once and atomically. It is named by a hash of all that it depends on."""
+        model, here = self.lab.model, Path(__file__).parent
+        source = files_digest(here / name for name in code), versions().get("sae-lens")
+        data = model.weights, model.dtype, short_name(model.name), repr(self._encoded), list(map(str, self.sites))
+        if not (folder := home() / "saes" / digest([data, source, settings]).key[:16]).exists():
+            with FileLock(folder.with_suffix(".lock")), tempfile.TemporaryDirectory(dir=folder.parent) as draft:
+                if not folder.exists():
+                    save(Path(draft, "sae"))
+                    Path(draft, "sae").rename(folder)
+        return folder
+
+
 def _folders(lab: Lab, site: Site, recipes: Sequence[Recipe]) -> list[Path]:
-    """Each recipe's folder, trained if need be. It is named by a hash of its inputs, and is written atomically."""
-    require_sae_lens()
     lab.architecture.check(site)
     check_site(site)
-    encoded = [lab.prompts.encoded[row] for row in lab.rows]
-    columns = (
-        ["clean", "corrupt"] if any(row.prompts["clean"] != row.prompts["corrupt"] for row in encoded) else ["clean"]
-    )
-    tokens = sum(int(lab.mask(site.at, on).sum()) for on in columns)
-    if (size := 4 * tokens * lab.architecture.width / 10**9) > MOST_GIGABYTES:
-        raise InputError(
-            f"the {tokens:,} tokens take {size:.1f} GB, and the limit is {MOST_GIGABYTES}. Use fewer, or train with "
-            "SAELens itself and load its folder."
-        )
-    code = files_digest([Path(recipe_module.__file__)]), versions().get("sae-lens")
-    data = lab.model.weights, lab.model.dtype, short_name(lab.model.name), repr(encoded), str(site), code
-    starts = {row.bos for row in lab.prompts.encoded}
-    metadata = _metadata(lab.model.name, site, starts.pop() if len(starts) == 1 else None)
+    data = TrainingData(lab, [site])
 
-    @cache
-    def values() -> Tensor:
-        return torch.cat([tokens_at(part, site, on).values for part in lab.chunks() for on in columns])
+    def save(recipe: Recipe, folder: Path) -> None:
+        fit(recipe, data.values[0], _metadata(lab.model.name, site, data.bos)).save_inference_model(folder)
 
-    folders = [home() / "saes" / digest([data, repr(recipe)]).key[:16] for recipe in recipes]
-    for recipe, folder in zip(recipes, folders, strict=True):
-        if not folder.exists():
-            with FileLock(folder.with_suffix(".lock")):
-                if not folder.exists():
-                    _save(fit(recipe, values(), metadata), folder)
-    return folders
+    return [data.folder(repr(recipe), ["recipe.py"], partial(save, recipe)) for recipe in recipes]
 
 
 def _metadata(model: str, site: Site, bos: bool | None) -> dict[str, Any]:
-    return {"model_name": model, "hook_name": hook_name(site), "prepend_bos": bos}
-
-
-def _save(sae: Any, folder: Path) -> None:
-    with tempfile.TemporaryDirectory(dir=folder.parent) as draft:
-        sae.save_inference_model(Path(draft, "sae"))
-        Path(draft, "sae").rename(folder)
+    head = {"hook_head_index": site.head} if site.kind == "head" else {}
+    return {"model_name": model, "hook_name": hook_name(site), "prepend_bos": bos, **head}

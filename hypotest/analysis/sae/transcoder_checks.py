@@ -32,11 +32,10 @@ def validate_transcoder(source: Any, site: Site, architecture: Architecture, fea
         raise InputError("the transcoder reads hook_resid_mid, and the model has none: its MLPs run beside its heads.")
     if (last := config.get("last_written", {}).get(site.layer, 0)) >= architecture.layers:
         raise InputError(f"the transcoder writes to m{last}, and the model has {architecture.layers} layers.")
-    if sizes := config.get("layers"):
-        if site.layer not in sizes:
-            raise InputError(f"there is no transcoder for {site.component}, only for layers {sorted(sizes)}.")
-        if features and not callable(features):
-            checked_features(features, sizes[site.layer], "transcoder")
+    if (sizes := config.get("layers") or {}) and site.layer not in sizes:
+        raise InputError(f"there is no transcoder for {site.component}, only for layers {sorted(sizes)}.")
+    if features and not callable(features) and (size := sizes.get(site.layer, config.get("d_sae"))):
+        checked_features(features, size, "transcoder")
 
 
 def check_transcoder_use(source: Any, site: Site, hypothesis: Hypothesis) -> None:
