@@ -13,11 +13,12 @@ from typer.testing import CliRunner
 
 import hypotest as ht
 import tiny
+from hypotest.analysis.sae.transcoder_training import TranscoderRecipe
 from hypotest.cli import app
 from hypotest.core.record_files import home
-from test_transcoders import LAYERS, SIZE, cross_layer, hooked, weights
+from test_transcoders import LAYERS, SIZE, cross_layer, hooked, noise, weights
 
-SMALL = {"features": 64, "steps": 100, "sparsity": 8}
+SMALL = {"features": 64, "steps": 200, "sparsity": 8}
 
 
 def plain_logits(lab, layer, edit):
@@ -89,6 +90,18 @@ def test_the_saved_files_alone_give_the_mlps_output_and_the_reported_fidelity(fa
     found = ht.sae.fidelity(ht.sae.attach_transcoder(lab, trained, "m1@END"), lab)
     assert (found.explained_variance, found.l0) == (pytest.approx(explained, abs=1e-3), pytest.approx(8, abs=1.5))
     assert explained > 0.8
+
+
+def test_rounding_errors_in_the_data_leave_the_features_as_they_are():
+    pytest.importorskip("sae_lens")
+    from hypotest.analysis.sae.transcoder_fit import fit_transcoder
+
+    inputs = noise(0, 2000, tiny.WIDTH)
+    outputs, recipe = (inputs @ noise(1, tiny.WIDTH, tiny.WIDTH)).relu(), TranscoderRecipe(**SMALL)
+    first, second = (
+        fit_transcoder(recipe, inputs + size * noise(2, *inputs.shape), outputs, False) for size in (0, 1e-5)
+    )
+    torch.testing.assert_close(first.decoder, second.decoder, atol=1e-3, rtol=0)
 
 
 def test_training_waits_until_needed_reads_once_and_is_cached_by_its_settings(monkeypatch):

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import redirect_stderr
 from dataclasses import dataclass
 from itertools import count
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -21,7 +21,7 @@ SETTINGS: dict[str, tuple[str, float, dict[str, Any]]] = {
     "gated": ("l1_coefficient", 1.0, {}),
     "jumprelu": ("l0_coefficient", 1.0, {"jumprelu_sparsity_loss_mode": "tanh", "jumprelu_bandwidth": 2.0}),
 }
-BATCH, LEARNING_RATE = 256, 2e-3
+BATCH = 256
 MOST_FEATURES = 65536
 
 
@@ -34,6 +34,7 @@ class Recipe:
     sparsity: float | None = None
     steps: int = 400
     seed: int = 0
+    learning_rate: ClassVar[float] = 2e-3
 
     def __post_init__(self) -> None:
         choose("SAE architecture", self.architecture, SETTINGS)
@@ -82,8 +83,8 @@ def run_trainer(recipe: Recipe, make: Callable[[], Any], batch: Callable[[Tensor
     schedule = SAETrainerConfig(
         total_training_samples=recipe.steps * BATCH,
         train_batch_size_samples=BATCH,
-        lr=LEARNING_RATE,
-        lr_end=LEARNING_RATE / 10,
+        lr=recipe.learning_rate,
+        lr_end=recipe.learning_rate / 10,
         lr_warm_up_steps=recipe.steps // 20,
         lr_decay_steps=recipe.steps // 4,
         device=str(values.device),

@@ -1,5 +1,8 @@
 """Fits one transcoder with SAELens's trainer, as its BatchTopK SAE with another target. This imports SAELens."""
 
+from collections.abc import Callable
+from functools import partial
+
 import torch
 from sae_lens.saes.batchtopk_sae import BatchTopKTrainingSAE, BatchTopKTrainingSAEConfig
 from sae_lens.saes.sae import TrainStepInput, TrainStepOutput
@@ -9,6 +12,18 @@ from hypotest.analysis.sae.recipe import Recipe, moments, run_trainer
 from hypotest.analysis.sae.transcoders import Transcoder
 
 SAMPLE = 4096  # tokens from which the threshold is set
+SOFTNESS = 0.1  # the width of the gate in training, as a share of its threshold
+
+
+def _threshold(before: Tensor, k: float) -> Tensor:
+    """The value that k features a token exceed, on average."""
+    return before.flatten().topk(round(k * len(before)), sorted=False).values.min().clamp(min=1e-12)
+
+
+def _soft_top_k(before: Tensor, k: float) -> Tensor:
+    """With a hard cut, a rounding error now and then changes which features get a gradient, and so what they become."""
+    fixed = before.detach()
+    return before.relu() * torch.sigmoid((fixed / _threshold(fixed, k) - 1) / SOFTNESS)
 
 
 class _Training(BatchTopKTrainingSAE):
@@ -17,6 +32,9 @@ class _Training(BatchTopKTrainingSAE):
     def __init__(self, recipe: Recipe, width: int, skip: bool) -> None:
         super().__init__(BatchTopKTrainingSAEConfig(width, recipe.features, k=recipe.level, apply_b_dec_to_input=False))
         self.W_skip = torch.nn.Parameter(torch.zeros_like(self.b_dec).diag()) if skip else None
+
+    def get_activation_fn(self) -> Callable[[Tensor], Tensor]:
+        return partial(_soft_top_k, k=self.cfg.k)
 
     def training_forward_pass(self, step_input: TrainStepInput) -> TrainStepOutput:
         inputs, outputs = step_input.sae_in.unbind(1)
@@ -40,8 +58,7 @@ def fit_transcoder(recipe: Recipe, inputs: Tensor, outputs: Tensor, skip: bool) 
     encoder = made.W_enc.T * (norms * out_spread / in_spread)[:, None]
     bias = made.b_enc * norms * out_spread - encoder @ in_mean
     sample = inputs[torch.randperm(len(inputs), generator=torch.Generator().manual_seed(recipe.seed))[:SAMPLE]]
-    before = torch.addmm(bias, sample, encoder.T).flatten()
-    threshold = before.topk(round(recipe.level * len(sample))).values[-1].clamp(min=0).expand(recipe.features)
+    threshold = _threshold(torch.addmm(bias, sample, encoder.T), recipe.level).expand(recipe.features)
     matrix = made.W_skip * out_spread / in_spread if skip else None
     offset = made.b_dec * out_spread + out_mean - (0 if matrix is None else matrix @ in_mean)
     return Transcoder(encoder, bias, (made.W_dec / norms[:, None])[:, None], offset, skip=matrix, threshold=threshold)

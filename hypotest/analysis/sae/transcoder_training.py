@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, fields
 from functools import partial
 from numbers import Integral
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from hypotest.analysis.sae import circuit_tracer
 from hypotest.analysis.sae.attached_transcoder import attach_transcoder, mlp_inputs, stream_before
@@ -32,6 +32,7 @@ class TranscoderRecipe(Recipe):
     steps: int = 200
     skip: bool = False
     at: str | int | None = None
+    learning_rate: ClassVar[float] = 1e-3  # at twice this, training amplifies rounding errors
 
     def __post_init__(self) -> None:
         if self.architecture != "topk":
