@@ -78,7 +78,7 @@ def test_clamps_match_sae_lens(family, architecture, tmp_path):
         assert np.abs(expected[2] - lab.run()).max() > 0.01
 
 
-@pytest.mark.parametrize("family", ["gpt2", "qwen3"])
+@tiny.each(("gpt2", "qwen3"))
 @pytest.mark.parametrize(
     ("site", "hook", "settings"),
     [

@@ -42,6 +42,7 @@ def test_less_sparsity_gives_more_fidelity(architecture, sparsities, offline):
     assert ht.sae.load(dense.folder).cfg.architecture() == architecture
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("site", ["a1.z", "a1.h2", "m1.neurons", "resid1.mid"])
 def test_training_inside_a_block(site):
     (fit,) = ht.sae.train(tiny.lab(rows=60), site, [24], **SMALL)

@@ -77,7 +77,9 @@ def test_candidates_of_a_cross_layer_transcoder_have_the_effects_of_plain_hooks(
     assert ht.sae.candidates(ht.sae.attach_transcoder(lab, tmp_path, "m1"), top=3)[0].feature == found[0].feature
 
 
-@pytest.mark.parametrize(("family", "skip"), [("gpt_neox", False), ("gemma2", True)])
+@pytest.mark.parametrize(
+    ("family", "skip"), [pytest.param("gpt_neox", False, marks=pytest.mark.slow), ("gemma2", True)]
+)
 def test_the_saved_files_alone_give_the_mlps_output_and_the_reported_fidelity(family, skip):
     pytest.importorskip("sae_lens")
     lab = tiny.lab(family, rows=20)
@@ -92,6 +94,7 @@ def test_the_saved_files_alone_give_the_mlps_output_and_the_reported_fidelity(fa
     assert explained > 0.8
 
 
+@pytest.mark.slow
 def test_rounding_errors_in_the_data_leave_the_features_as_they_are():
     pytest.importorskip("sae_lens")
     from hypotest.analysis.sae.transcoder_fit import fit_transcoder

@@ -21,7 +21,7 @@ from hypotest.data.task import Task
 from hypotest.lab.lab import Lab
 from hypotest.models.source import model_name
 
-Layers = int | Iterable[int] | None  # None is all
+ChosenLayers = int | Iterable[int] | None  # None is all
 CODE = ("recipe.py", "transcoder_fit.py")
 
 
@@ -47,7 +47,7 @@ class TrainedTranscoders(TranscoderRecipe, os.PathLike):
 
     model: Any
     task: Task
-    layers: Layers = None
+    layers: ChosenLayers = None
     tokenizer: Any = None
     _found: dict[Path, Path] = field(default_factory=dict, init=False, repr=False)
 
@@ -76,7 +76,7 @@ class TrainedTranscoders(TranscoderRecipe, os.PathLike):
 
 
 def train_transcoders(
-    lab: Lab, layers: Layers = None, sparsities: Sequence[float | None] = (None,), **recipe: Any
+    lab: Lab, layers: ChosenLayers = None, sparsities: Sequence[float | None] = (None,), **recipe: Any
 ) -> list[Fit]:
     """A folder for each sparsity, with each layer's fidelity on the lab's last rows, which are held out."""
     recipes = [TranscoderRecipe(sparsity=sparsity, **recipe) for sparsity in dict.fromkeys(sparsities)]
@@ -95,12 +95,12 @@ def _listed(layers: Any) -> tuple[int, ...] | None:
     return None if layers is None else tuple(sorted(set(map(int, listed))))
 
 
-def _mlps(layers: Layers, recipe: TranscoderRecipe, architecture: Architecture) -> list[Site]:
+def _mlps(layers: ChosenLayers, recipe: TranscoderRecipe, architecture: Architecture) -> list[Site]:
     sites = [Site("mlp", layer).placed(recipe.at) for layer in _listed(layers) or range(architecture.layers)]
     return list(architecture.expand(sites))
 
 
-def _folders(lab: Lab, layers: Layers, recipes: Sequence[TranscoderRecipe]) -> list[Path]:
+def _folders(lab: Lab, layers: ChosenLayers, recipes: Sequence[TranscoderRecipe]) -> list[Path]:
     mlps = _mlps(layers, recipes[0], lab.architecture)
     data = TrainingData(lab, [site for mlp in mlps for site in (stream_before(mlp, lab.architecture), mlp)])
     metadata = {"model_name": lab.model.name, "n_layers": lab.architecture.layers, "prepend_bos": data.bos}
