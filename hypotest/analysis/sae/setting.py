@@ -1,0 +1,117 @@
+"""Edits that set a dictionary's features, or its error term, and leave the rest of the site as the model made it."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from hypotest.analysis.sae.attached import attach_transcoder
+from hypotest.analysis.sae.attached_transcoder import AttachedTranscoder
+from hypotest.analysis.sae.config import checked_features
+from hypotest.analysis.sae.dictionary import Dictionary
+from hypotest.core.edits import Edits, Transfer
+from hypotest.core.sites import Site
+
+
+@dataclass(frozen=True)
+class Setting:
+    """Move `features` to the value `to` or, without one, to the source's. Each goes its `strength` of the way.
+
+    `error` is how far the error term goes to the source's. It is what the site holds besides its features: a skip
+    connection is resampled with it, though zeroing keeps that and the decoder's bias.
+    """
+
+    dictionary: Dictionary
+    features: Sequence[int] = ()
+    to: float | None = None
+    _: KW_ONLY
+    strength: float | Sequence[float] = 1.0
+    error: float = 0.0
+
+
+def set_features(
+    settings: Sequence[Setting], source: str | Edits = "corrupt", *, others: bool = False, seed: int | None = None
+) -> list[Transfer]:
+    """One edit for each site that the settings write to. A site has one dictionary.
+
+    `source` is "zero", a column of prompts, or the edits of another run. With `others`, all features that no setting
+    names go to the source's too. With a `seed`, each change keeps its norm and takes a random direction.
+    """
+    for setting in settings:
+        if len(setting.features):
+            checked_features(setting.features, setting.dictionary.size)
+    dictionaries = {setting.dictionary.site: setting.dictionary for setting in settings}
+    edits = []
+    for site in dict.fromkeys(site for dictionary in dictionaries.values() for site in dictionary.writes):
+        error = max((setting.error for setting in settings if setting.dictionary.site == site), default=0.0)
+        implied = _earlier_writers(dictionaries[site]) if site in dictionaries and error != others else {}
+        writers = [writer for writer in (implied | dictionaries).values() if site in writer.writes]
+        reads = list(dict.fromkeys([*(writer.reads for writer in writers), *[site] * bool(error)]))
+        sourced = source != "zero" and (error or others or any(setting.to is None for setting in settings))
+        addition = _Addition(site, writers, reads, settings, error, others)
+        function = addition if seed is None else partial(_turned, addition, seed)
+        edits.append(Transfer(reads, site, function, source if sourced else None, skip_first=site.at is None))
+    return edits
+
+
+def _earlier_writers(dictionary: Any) -> dict[Site, Dictionary]:
+    """The cross-layer transcoders of earlier MLPs that write to this one."""
+    if not isinstance(dictionary, AttachedTranscoder):
+        return {}
+    lab, transcoders, own = dictionary.lab, dictionary.transcoders, dictionary.site
+
+    def attached() -> dict[Site, Dictionary]:
+        layers = (layer for layer in transcoders.layers if layer < own.layer)
+        sites = (Site("mlp", n, at=own.at) for n in layers if n + transcoders.layers[n].outputs > own.layer)
+        return {site: attach_transcoder(lab, transcoders, site, insist=True) for site in sites}
+
+    return lab.remember(("writers", transcoders, own), attached)
+
+
+@dataclass(frozen=True)
+class _Addition:
+    """What is added at `site`. Moving the error is moving the whole site, and all its features back."""
+
+    site: Site
+    writers: Sequence[Dictionary]
+    reads: Sequence[Site]
+    settings: Sequence[Setting]
+    error: float
+    others: bool
+
+    def __call__(self, *given: Tensor) -> Tensor:
+        own, theirs = (dict(zip(self.reads, part, strict=False)) for part in (given, given[len(self.reads) :]))
+        total = sum(self._written(writer, own[writer.reads], theirs.get(writer.reads)) for writer in self.writers)
+        assert isinstance(total, Tensor)
+        if not self.error:
+            return total
+        dictionary = next(writer for writer in self.writers if writer.site == self.site)
+        target = theirs[self.site] if theirs else dictionary.offset(own[dictionary.reads])
+        return total + self.error * (target - own[self.site])
+
+    def _written(self, dictionary: Dictionary, own: Tensor, theirs: Tensor | None) -> Tensor:
+        settings = [s for s in self.settings if s.dictionary.site == dictionary.site and len(s.features)]
+        named, rest = sorted({int(f) for setting in settings for f in setting.features}), self.others - self.error
+        if not named and not rest:
+            return torch.zeros_like(own)
+        now = dictionary.encode(own, None if rest else named)
+        apart = -now if theirs is None else dictionary.encode(theirs, None if rest else named) - now
+        changes = rest * apart
+        for setting in settings:
+            columns = [int(feature) if rest else named.index(feature) for feature in setting.features]
+            way = apart[:, columns] if setting.to is None else setting.to - now[:, columns]
+            changes[:, columns] += now.new_tensor(setting.strength) * way - self.others * apart[:, columns]
+        if rest:
+            named = (changes != 0).any(0).nonzero()[:, 0].tolist() or [0]
+            changes = changes[:, named]
+        return dictionary.written(own, named, changes)[dictionary.writes.index(self.site)]
+
+
+def _turned(addition: _Addition, seed: int, *given: Tensor) -> Tensor:
+    change, rng = addition(*given), addition.writers[0].lab.random("random change", seed, addition.site)
+    direction = functional.normalize(change.new_tensor(rng.standard_normal(change.shape[-1])), dim=0)
+    return change.norm(dim=-1, keepdim=True) * direction
