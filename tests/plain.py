@@ -181,7 +181,7 @@ class Plain(Hooked):
         carrier = defaultdict(list)
         streams = all(site.kind in ("input", "resid", "mid") for site in edit.senders + edit.receivers)
         sent, received = ({at for s in end for at in str(s.at).split(",")} for end in (edit.senders, edit.receivers))
-        if not streams or sent == received:  # a path between the streams at two positions freezes nothing
+        if not streams or sent == received or edit.through_heads:  # or else it freezes nothing
             frozen = [s for s in self.everything(not edit.through_mlps) if s.kind == "mlp" or not edit.through_heads]
             self.copy(carrier, row, frozen, self.source(row, on))
         if isinstance(edit.source, ht.Transfer):

@@ -1,9 +1,11 @@
 """A LayerNorm or an RMSNorm, taken apart: centre, divide by a scale, apply a gain, add a bias."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 
-LARGE = 1e4  # an input of this size makes the norm's epsilon negligible
+LARGE = 1e4
 
 
 class Norm:
@@ -17,9 +19,10 @@ class Norm:
         self._scales = not isinstance(module, nn.Identity)
         signs = 1 - 2 * (ones.cumsum(0) % 2)
         self.bias: Tensor = module(0 * ones)
-        self.gain: Tensor = (module(LARGE * signs) - self.bias) * signs if self._scales else ones
         self._centres = torch.allclose(module(ones), self.bias, atol=1e-3)
         self._epsilon = getattr(module, "eps", None) or getattr(module, "variance_epsilon", 1e-5)
+        shrunk = math.sqrt(1 + self._epsilon / LARGE**2)  # by the epsilon, on an input of that size
+        self.gain: Tensor = (module(LARGE * signs) - self.bias) * signs * shrunk if self._scales else ones
 
     def centred(self, x: Tensor) -> Tensor:
         """Less its mean, if this norm takes the mean away."""

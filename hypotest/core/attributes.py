@@ -29,6 +29,7 @@ class Attribute:
     record: Callable[[Any], Any] = lambda value: value  # what the record and the store's key hold; None for nothing
     positions: Callable[[Any], Iterable[str]] = lambda _: ()  # those that it names, which every row must have
     held_out: Callable[[Any], Iterable[str]] = lambda _: ()  # clean prompts that it was fitted on, never to be tested
+    between_positions: bool = False  # its experiment can follow an edge at the node from one position to a later one
 
     def __post_init__(self) -> None:
         if self.name in RESERVED:

@@ -56,7 +56,7 @@ class CheckRecord(BaseModel):
     them. `nodes` and `edges` name the parts of the graph that the check is about. A check that `stopped_early` has no
     interval. One that was `cut_short` was stopped or skipped because another had failed. `scale` and `clipped` belong
     to the betting test. A check `in_metric_units` had no corrupt prompts and no gap of its own, so its gaps are 1.
-    `data` is the experiment's own, such as a fitted vector.
+    `data` is the experiment's own, such as a fitted vector. Its `remark` also ends the verdict's reason.
     """
 
     experiment: str
@@ -89,6 +89,7 @@ class CheckRecord(BaseModel):
     curve: Curve | None = None
     samples: list[Sample] = []
     data: dict[str, Any] = {}
+    remark: str | None = None
     suggestions: list[str] = []
     error: str | None = None
 

@@ -15,7 +15,7 @@ SLOTS: dict[str, list[object]] = {
     "features": [()],
     "clamp": [0.0],
 }
-LEFT_OUT = ("sae",)
+LEFT_OUT = ("sae", "transcoder", "count")
 
 
 def graph_key(circuit: Circuit) -> str:

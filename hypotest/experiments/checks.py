@@ -80,7 +80,7 @@ class Notes:
 
     `withhold` is a reason for which it can be neither passed nor failed, and `cannot_fail` one for which a failure
     would say nothing of the claim. `methods` is a sentence, or several, for the report's methods paragraph.
-    `data` is JSON data to keep in the record.
+    `data` is JSON data to keep in the record, and `remark` a sentence to show beside the verdict.
     """
 
     facts: Mapping[str, float | int | str | bool | None] = field(default_factory=dict)
@@ -90,6 +90,7 @@ class Notes:
     methods: str | Sequence[str] = ()
     samples: Sequence[Sample] = ()
     data: Mapping[str, Any] = field(default_factory=dict)
+    remark: str | None = None
 
 
 @dataclass(frozen=True)

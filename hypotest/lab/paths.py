@@ -79,7 +79,7 @@ def _frozen_run(batch: PromptBatch, path: PatchPath, base: Activations) -> tuple
     """The run with the senders patched, and the tokens at which its stream may differ from the base run's."""
     ops = _sending(batch, path, base)
     changed = np.logical_or.reduce([batch.chunk.real & False, *(op.changes for op in ops if op.changes is not None)])
-    if crosses_positions(path.senders, path.receivers):
+    if crosses_positions(path.senders, path.receivers) and not path.through_heads:
         return Program(base, ops), onwards(changed) & batch.chunk.real
     heads = () if path.through_heads else ("heads",)
     changed = onwards(changed) & batch.chunk.real if path.through_heads else changed

@@ -23,7 +23,7 @@ def transfer_ops(batch: PromptBatch, edit: Transfer, theirs: Sequence[Reading] =
     """`theirs` holds the source's values, if that is an edited run. If `held`, it reads the unedited run."""
     if not (where := tokens_of(batch, edit)).any():
         return []
-    names = [batch.on] * held + [edit.source] * isinstance(edit.source, str)
+    names = [batch.on] * held + ([edit.source] if isinstance(edit.source, str) else [])
     fixed = [source_values(batch, name, point_of(site)) for name in names for site in edit.reads]
     state, written = _State(batch, edit, fixed, theirs), {point_of(site) for site in edit.writes}
     ops = [

@@ -19,6 +19,7 @@ from hypotest.report.outcomes import Part, Standing, standings_of
 
 MOST_ROUTED = 60  # nodes, or edges; a larger circuit is packed into rows of small boxes
 GUTTER, PAD, LINE, NARROWEST = 52, 14, 14, 300
+CORNERS = {"features": 13, "error": 0}
 OUTSIDE_BLOCKS = r"input|logits|module:(?!.*\.\d+\b)"
 
 
@@ -69,6 +70,10 @@ def _lines(node: NodeRecord, dense: bool) -> list[str]:
     return [name] if dense else [name, *(line for lines in wrapped for line in lines)]
 
 
+def _shape(node: NodeRecord) -> str:
+    return "error" if node.role == "features" and node.attributes.get("error") else node.role
+
+
 def _size(lines: list[str], dense: bool) -> Point:
     widest = max([svg.width_of(lines[0], 12), *map(svg.width_of, lines[1:])])
     return (widest + 8, 20) if dense else (widest + 16, LINE * len(lines) + 12)
@@ -93,7 +98,7 @@ def _box(node: NodeRecord, lines: list[str], centre: Point, size: Point, standin
             y=top,
             width=width,
             height=height,
-            rx=6,
+            rx=CORNERS.get(_shape(node), 6),
             stroke_width=1.3 if look.mark else 0.6,
             **style,
         ),
@@ -141,6 +146,8 @@ def _remarks(result: Result, standings: dict[Part, Standing], dense: bool) -> li
     needed = {
         "A white box was tested only together with other nodes.": str in joint,
         f"{'A pale edge' if dense else 'An edge with no mark'} was tested only with other edges.": tuple in joint,
+        "A round box holds features.": "features" in map(_shape, result.nodes),
+        "A square box is what their dictionary misses.": "error" in map(_shape, result.nodes),
         "A node with (-) works against the answer.": any(node.sign < 0 for node in result.nodes),
         "An edge with a flat head works against the answer.": not dense and any(e.sign < 0 for e in result.edges),
         "Edges run upward. Those between two nodes are drawn as one.": dense and bool(result.edges),

@@ -34,6 +34,8 @@ def of_own_gap(checks: list[CheckRecord]) -> list[CheckRecord]:
 def units_of(checks: list[CheckRecord]) -> str:
     """To follow "Effects are"."""
     fluency = f"; fluency is a share of {PROMPTS}" * any(check.share_of == PROMPTS for check in checks)
+    others = dict.fromkeys(check.share_of for check in checks if check.share_of not in ("the gap", PROMPTS))
+    fluency += f"; some are shares of {listed(others, 'or')}" * bool(others)
     if not any(check.in_metric_units for check in checks):
         return f"shares of the gap{fluency}"
     shares = listed(check.claim for check in of_own_gap(checks))
@@ -89,10 +91,15 @@ def measured_on(check: CheckRecord) -> str:
 
 
 def attributes_of(node: NodeRecord) -> list[str]:
-    """A label for each attribute that a plugin recorded: its name, then its value unless that is True or a mapping."""
+    """A label for each attribute that a plugin recorded: its name, then its value unless that is True or a mapping.
+
+    A mapping of lists, such as features by site, gets a label for each.
+    """
     labels = []
     for name, value in node.attributes.items():
-        if value is True or isinstance(value, dict):
+        if isinstance(value, dict) and value and all(isinstance(own, list) for own in value.values()):
+            labels += [f"{spoken(name)} {key}: {', '.join(map(value_of, own))}" for key, own in value.items()]
+        elif value is True or isinstance(value, dict):
             labels.append(spoken(name))
         elif value is not None and value is not False and value != []:
             labels.append(f"{spoken(name)} {', '.join(map(value_of, value if isinstance(value, list) else [value]))}")

@@ -11,7 +11,7 @@ from markupsafe import Markup
 from hypotest.core.outputs import write_output
 from hypotest.core.record import Record, Result
 from hypotest.drawing import svg
-from hypotest.report import across, circuit, effects, formatting, looks, methods, outcomes, plots, spread
+from hypotest.report import across, circuit, edges, effects, formatting, looks, methods, outcomes, plots, spread
 
 
 @cache
@@ -28,7 +28,7 @@ def _templates() -> jinja2.Environment:
         "Counter": Counter,
         **{
             module.__name__.split(".")[-1]: module
-            for module in (across, circuit, effects, methods, outcomes, plots, spread, looks, formatting)
+            for module in (across, circuit, edges, effects, methods, outcomes, plots, spread, looks, formatting)
         },
     }
     return environment

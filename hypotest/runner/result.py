@@ -22,6 +22,7 @@ def result_of(plan: Plan, findings: Findings, family: int, device: str) -> schem
     reason = reasons.for_verdict(verdict, gap, checks)
     if verdict == Verdict.SURVIVED and left_out:
         reason += f" {no_check_tests(left_out)}"
+    reason = " ".join([reason, *dict.fromkeys(check.remark for check in checks if check.remark)])
     limit = "" if verdict == Verdict.INCONCLUSIVE else few_prompts(checks)
     return schema.Result(
         name=plan.name,

@@ -26,6 +26,16 @@ def _redundant(value: Any, _: ht.Node) -> bool:
 
 
 @dataclass(frozen=True)
+class Beside(ht.Recovery):
+    """The sites that are `held` stay in every circuit: those of the graph's features, which are isolated apart."""
+
+    held: tuple[ht.Site, ...] = ()
+
+    def isolate(self, sites: Sequence[ht.Site]) -> ht.Isolate:
+        return super().isolate([*sites, *self.held])
+
+
+@dataclass(frozen=True)
 class Ablation(ht.Experiment):
     """`method` is "resample" (the corrupt prompt's values), "mean" or "zero". Thresholds are shares of the gap."""
 
@@ -59,7 +69,8 @@ class Ablation(ht.Experiment):
         circuit = hypothesis.circuit
         if not circuit.parts:
             return
-        recovery, merged = ht.Recovery(SOURCES[self.method], circuit.mlps_given), circuit.merged()
+        held = tuple(site for node in circuit.with_role("features") for site in node.sites if site.isolable)
+        recovery, merged = Beside(SOURCES[self.method], circuit.mlps_given, held), circuit.merged()
         drop = partial(knocked_out, source=recovery.source)
         if {"sufficient", "minimal"} & set(hypothesis.claims):
             ht.Isolate(merged)  # refuses a graph that cannot be isolated

@@ -90,7 +90,7 @@ class FeatureEdge:
             mask[:, 0] &= site.at is not None
             found = []
             for run in [None] if edits is None else [None, edits(dictionary.reads)]:
-                values = lab.read(dictionary.reads, edits=run)
+                values = ht.sae.flat(lab.read(dictionary.reads, edits=run), site)
                 values = values[mask] if values.ndim == 3 else values
                 if before_activation:
                     found.append(dictionary.transcoder.before_activation(dictionary.inputs(values), features))
@@ -109,7 +109,9 @@ class FeatureEdge:
     def receivers_change(self, lab: ht.Lab) -> np.ndarray:
         """The same when the receiver itself is ablated."""
         resampled = None if self.group.source == "zero" or "clamp" in self.sender.attributes else ht.Patch
-        return lab.remember((self.group, self.edge.receiver, resampled), lambda: np.abs(self._falls(lab, resampled)).sum(1))
+        return lab.remember(
+            (self.group, self.edge.receiver, resampled), lambda: np.abs(self._falls(lab, resampled)).sum(1)
+        )
 
     @property
     def has_activations(self) -> bool:
@@ -140,7 +142,7 @@ def _weight(hypothesis: ht.Hypothesis, edge: ht.Edge) -> float | None:
     return None
 
 
-def wired_checks(hypothesis: ht.Hypothesis, judge: Judge, scope: str) -> Iterator[ht.Check]:
+def wired_checks(hypothesis: ht.Hypothesis, judge: Judge) -> Iterator[ht.Check]:
     circuit, threshold = hypothesis.circuit, judge.options.wired
     if not (edges := feature_edges(circuit)):
         return
@@ -151,7 +153,8 @@ def wired_checks(hypothesis: ht.Hypothesis, judge: Judge, scope: str) -> Iterato
     group = replace(judge.group, nodes=[node for node in judge.group.nodes if node.name in ends])
     links = {edge: FeatureEdge(circuit, edge, group, judge, _weight(hypothesis, edge)) for edge in edges}
     mlps = "pass through the MLPs" if _through_mlps(circuit) else "pass through no MLP"
-    scope += f" Their edges {mlps}, and through heads only between positions."
+    how = "resampled" if group.source == "corrupt" else "zeroed"
+    scope = f"Edges at features {mlps}, and through heads only between positions; their senders are {how} or clamped."
     parallel = Counter(map(str, edges))
     for edge, link in links.items():
         subject = f"{edge} ({edge.into})" if parallel[str(edge)] > 1 else str(edge)

@@ -94,8 +94,14 @@ class Contribution:
     def checks_alone(self) -> Iterator[ht.Check]:
         (node,) = self.group.nodes
         sites, kind = ", ".join(map(str, node.sites)), "SAE" if "sae" in node.attributes else "transcoder"
-        how = f"denoised at {sites}" if self.clamp is None else f"clamped to {self.clamp:g} at {sites} on the clean prompts"
-        yield (check := self._check(node.name, node.sign, f"The node {node.name!r} is {how}, keeping the {kind}'s error."))
+        how = (
+            f"denoised at {sites}"
+            if self.clamp is None
+            else f"clamped to {self.clamp:g} at {sites} on the clean prompts"
+        )
+        yield (
+            check := self._check(node.name, node.sign, f"The node {node.name!r} is {how}, keeping the {kind}'s error.")
+        )
         score = "minus the effect" if node.sign < 0 else None
         yield replace(
             check,
@@ -139,5 +145,7 @@ def necessary_checks(judge: Judge, scope: str) -> Iterator[ht.Check]:
         return replace(own := judge.brief(lab), withhold=own.withhold or judge.raised(lab, list(group.nodes)))
 
     above = judge.options.necessary
-    yield ht.Check("necessary", "all features", drops, above=above, notes=notes, runs=runs, about=group.nodes, scope=scope)
+    yield ht.Check(
+        "necessary", "all features", drops, above=above, notes=notes, runs=runs, about=group.nodes, scope=scope
+    )
     yield _against_controls("necessary", judge, drops, "the drop when they are knocked out", notes)

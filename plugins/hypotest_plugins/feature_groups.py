@@ -82,7 +82,9 @@ class Group:
         def attach() -> Any:
             if "sae" in node.attributes:
                 return ht.sae.attach(lab, dictionary_of(node), site, self.centre, insist=self.insist)
-            loaded = lab.remember(_identity(node), lambda: ht.sae.load_transcoders(dictionary_of(node), lab.model.device))
+            loaded = lab.remember(
+                _identity(node), lambda: ht.sae.load_transcoders(dictionary_of(node), lab.model.device)
+            )
             return ht.sae.attach_transcoder(lab, loaded, site, insist=self.insist)
 
         return lab.remember((_identity(node), site, self.centre), attach)

@@ -108,7 +108,9 @@ def _recorded(given: Any) -> Any:
 
 ATTRIBUTES = (
     *(
-        ht.Attribute(name, _read_dictionary, role=ROLE, needs_check=False, record=lambda _: None, between_positions=True)
+        ht.Attribute(
+            name, _read_dictionary, role=ROLE, needs_check=False, record=lambda _: None, between_positions=True
+        )
         for name in ("sae", "transcoder")
     ),
     ht.Attribute("features", _read_features, needs_check=False, record=_recorded),

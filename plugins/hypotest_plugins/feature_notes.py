@@ -62,7 +62,9 @@ class Judge:
         for site in self.group.sites:
             variances = [value for name, value in self.quality(lab, site).items() if name.startswith("explained")]
             if variances and not (best := np.fmax.reduce(variances)) >= (least := self.options.explained_variance):
-                return f"the SAE explains {best:.2f} of the variance at {site} on these prompts, which is under {least:g}"
+                return (
+                    f"the SAE explains {best:.2f} of the variance at {site} on these prompts, which is under {least:g}"
+                )
         return None
 
     def brief(self, lab: ht.Lab) -> ht.Notes:

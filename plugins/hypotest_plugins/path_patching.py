@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -29,8 +30,8 @@ class PathPatching(ht.Experiment):
     band: tuple[float, float] = (0.7, 1.3)
 
     def default_claims(self, circuit: ht.Circuit) -> list[str]:
-        """Other experiments test the edges of directions and subspaces, and `checks` refuses a feature's."""
-        known = WHOLE | {"direction", "subspace", "features"}
+        """Other experiments test the edges of directions, subspaces and features."""
+        known = WHOLE | {"direction", "subspace"}
         return ["wired"] if any(roles_of(circuit, edge) <= known for edge in circuit.edges) else []
 
     def checks(self, hypothesis: ht.Hypothesis) -> Iterator[ht.Check]:
@@ -38,12 +39,7 @@ class PathPatching(ht.Experiment):
         if set(self.claims).isdisjoint(hypothesis.claims):
             return
         for edge in circuit.edges:
-            if "features" in (roles := roles_of(circuit, edge)):
-                raise ht.InputError(
-                    f"edge {edge}: path patching cannot follow an SAE feature. Remove the edge, or pass "
-                    "claims=['contributes'], and the verdict will name it as untested."
-                )
-            if (others := roles - WHOLE) and "edges_sufficient" in hypothesis.claims:
+            if (others := roles_of(circuit, edge) - WHOLE) and "edges_sufficient" in hypothesis.claims:
                 raise ht.InputError(f"edge {edge}: the claim 'edges_sufficient' cannot follow a {min(others)}.")
             if circuit.crosses_positions(edge) and "edges_sufficient" in hypothesis.claims:
                 raise ht.InputError(f"edge {edge}: for 'edges_sufficient', name the heads between the two positions.")
@@ -54,7 +50,7 @@ class PathPatching(ht.Experiment):
         vacuous = whole_wiring(circuit, hypothesis.architecture) or unless_unrivalled(circuit, hypothesis.architecture)
         if "wired" in hypothesis.claims:
             yield from self._edges(circuit)
-            weakest = partial(weakest_edge, dead=self.wired / 10)
+            weakest = partial(weakest_edge, own=circuit, effect=edge_effect, dead=self.wired / 10)
             notes = ht.Notes({"score": "the weakest edge's effect, with its sign"}, withhold=vacuous)
             yield ht.Check(
                 "wired",
@@ -127,15 +123,17 @@ def edge_effect(lab: ht.Lab, circuits: Sequence[ht.Circuit], edge: ht.Edge) -> n
     return lab.remember(repr(paths), lambda: lab.run() - lab.run_many(paths))
 
 
-def weakest_edge(lab: ht.Lab, circuits: Sequence[ht.Circuit], dead: float) -> np.ndarray:
+def weakest_edge(
+    lab: ht.Lab, circuits: Sequence[Any], own: ht.Circuit, effect: Callable[..., np.ndarray], dead: float
+) -> np.ndarray:
     """For each circuit, the signed effects of the edge whose mean is lowest, or of the first whose share is `dead`.
 
     Late edges cost least, and come first. Stopping there can only raise a control's score.
     """
     weakest, going = np.full((len(circuits), len(lab)), np.inf), np.arange(len(circuits))
-    order, gap = [node.name for node in circuits[0].nodes], lab.gaps().mean()
-    for edge in sorted(circuits[0].edges, key=lambda edge: -order.index(edge.sender)):
-        effects = edge.sign * edge_effect(lab, [circuits[index] for index in going.tolist()], edge)
+    order, gap = [node.name for node in own.nodes], lab.gaps().mean()
+    for edge in sorted(own.edges, key=lambda edge: -order.index(edge.sender)):
+        effects = edge.sign * effect(lab, [circuits[index] for index in going.tolist()], edge)
         weaker = ~(effects.mean(axis=1) >= weakest[going].mean(axis=1))
         weakest[going[weaker]] = effects[weaker]
         if not len(going := going[weakest[going].mean(axis=1) > dead * gap]):

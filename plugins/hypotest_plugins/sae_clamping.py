@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
 
 import hypotest as ht
 from hypotest_plugins.feature_edges import feature_edges, wired_checks
@@ -70,12 +68,19 @@ class SAEClamping(ht.Experiment):
 
     def checks(self, hypothesis: ht.Hypothesis) -> Iterator[ht.Check]:
         nodes = hypothesis.circuit.with_role(ROLE)
-        contents = [self._validated(node, site, hypothesis) for node in nodes for site in node.sites]
+        contents, claims = {}, set()
+        for node in nodes:
+            for site in node.sites:
+                self._validate(node, site, hypothesis)
+                key = id(dictionary_of(node)), site.component if "sae" in node.attributes else None
+                contents[key] = ht.sae.Contents(dictionary_of(node), site, tuple)
         for check in self._planned(hypothesis, nodes) if nodes else ():
-            yield replace(check, inputs=(contents, check.inputs))
+            # An experiment's inputs are digested together, so one check of each claim carries the weights.
+            yield check if check.claim in claims else replace(check, inputs=([*contents.values()], check.inputs))
+            claims.add(check.claim)
 
-    def _validated(self, node: ht.Node, site: ht.Site, hypothesis: ht.Hypothesis) -> Any:
-        """What the node's measurements at this site depend on. No function that chooses features is called."""
+    def _validate(self, node: ht.Node, site: ht.Site, hypothesis: ht.Hypothesis) -> None:
+        """No function that chooses features is called."""
         dictionary, lazy = dictionary_of(node), callable(node.attributes.get("features"))
         validate, check_use = (ht.sae.validate, ht.sae.check_use)
         if "transcoder" in node.attributes:
@@ -86,7 +91,6 @@ class SAEClamping(ht.Experiment):
                 check_use(dictionary, site, hypothesis)
         except ht.InputError as error:
             raise ht.InputError(f"node {node.name!r}: {error}") from error
-        return ht.sae.Contents(dictionary, site, partial(_features_at, node, site))
 
     def _planned(self, hypothesis: ht.Hypothesis, nodes: Sequence[ht.Node]) -> Iterator[ht.Check]:
         circuit, resamples = hypothesis.circuit, self.method != "zero" and hypothesis.task.has_corrupt
@@ -98,23 +102,25 @@ class SAEClamping(ht.Experiment):
             yield from Contribution(Judge(replace(group, nodes=[node]), self, whose)).checks_alone()
         scope = f"Features without a clamp are {'resampled' if resamples else 'zeroed'}, keeping the error terms."
         if together := [node for node in nodes if node not in alone]:
-            own = Judge(replace(group, nodes=together), self, "the sites of the nodes without a clamp") if alone else judge
+            own = (
+                Judge(replace(group, nodes=together), self, "the sites of the nodes without a clamp")
+                if alone
+                else judge
+            )
             yield from Contribution(own).checks_together(scope)
         if whole or not circuit.parts:
             yield from necessary_checks(judge, scope)
             yield from FeatureRecovery(replace(group, clamps=False), judge).checks(hypothesis.claims)
         if "wired" in hypothesis.claims:
-            yield from wired_checks(hypothesis, judge, scope)
-
-
-def _features_at(node: ht.Node, site: ht.Site) -> tuple[int, ...]:
-    return features_of(node)[site]
+            yield from wired_checks(hypothesis, judge)
 
 
 def _is_circuit(circuit: ht.Circuit) -> bool:
     """Whether the features are said to work together. SAE features with no edges or errors are each on their own."""
     nodes = circuit.with_role(ROLE)
-    joint = any(is_error(node) or ("transcoder" in node.attributes and "clamp" not in node.attributes) for node in nodes)
+    joint = any(
+        is_error(node) or ("transcoder" in node.attributes and "clamp" not in node.attributes) for node in nodes
+    )
     return joint or bool(feature_edges(circuit))
 
 

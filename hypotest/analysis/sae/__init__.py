@@ -11,6 +11,7 @@ from hypotest.analysis.sae.quality import Fidelity, explained_variance, fidelity
 from hypotest.analysis.sae.recipe import Recipe
 from hypotest.analysis.sae.reconstruction import error, reconstruction
 from hypotest.analysis.sae.releases import Release
+from hypotest.analysis.sae.setting import Setting, set_features
 from hypotest.analysis.sae.texts import text_lab
 from hypotest.analysis.sae.tokens import flat
 from hypotest.analysis.sae.training import Fit, Trained, train
@@ -29,6 +30,7 @@ __all__ = [
     "Matching",
     "Recipe",
     "Release",
+    "Setting",
     "Trained",
     "Transcoder",
     "Transcoders",
@@ -46,6 +48,7 @@ __all__ = [
     "load_transcoders",
     "name_of",
     "reconstruction",
+    "set_features",
     "text_lab",
     "train",
     "validate",

@@ -9,12 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hypotest.analysis.sae.attached import Attached
 from hypotest.analysis.sae.coders import PIECE
 from hypotest.analysis.sae.config import checked_features
 from hypotest.analysis.sae.dictionary import Dictionary
-from hypotest.analysis.sae.setting import Setting, set_features
-from hypotest.analysis.sae.tokens import tokens_at
+from hypotest.analysis.sae.setting import Setting, kind_of, set_features
+from hypotest.analysis.sae.tokens import flat
 from hypotest.core.edits import Patch, Transfer
 from hypotest.stats.controls import SMALLEST_POOL
 
@@ -32,7 +31,7 @@ class Matching:
 
     @torch.no_grad()
     def __init__(self, sae: Dictionary, features: Any, value: float | str = 0.0) -> None:
-        self.sae, self.features, self.value = sae, checked_features(features, sae.size), value
+        self.sae, self.features, self.value = sae, checked_features(features, sae.size, kind_of(sae)), value
         values, sums, fired = sae.tokens.values, np.zeros((3, sae.size)), []
         self._theirs = _resampled(sae, value) if isinstance(value, str) else None
         for _, found, target in self._pieces(None):
@@ -123,18 +122,14 @@ class Matching:
 
 def _resampled(dictionary: Dictionary, source: str) -> Tensor:
     """For each of the dictionary's tokens, its counterpart's values."""
-    site = dictionary.reads
-    return tokens_at(dictionary.lab, site, edits=Patch(site, source)).values
+    site, lab, tokens = dictionary.reads, dictionary.lab, dictionary.tokens
+    values = flat(lab.read(site, edits=Patch(site, source)), site)
+    places = {row: place for place, row in enumerate(lab.rows.tolist())}
+    return values[[places[row] for row in tokens.rows], tokens.columns.tolist()] if values.ndim == 3 else values
 
 
 def _lengths(dictionary: Dictionary, features: list[int]) -> np.ndarray:
     """The norms of these features' decoder rows, up to a common factor."""
-    example = dictionary.tokens.values[-1]
-    if isinstance(dictionary, Attached):
-        return dictionary.coder.directions(example, dictionary.size)[features].norm(dim=-1).cpu().numpy()
-    lengths = [example.new_zeros(0)]
-    for start in range(0, len(features), PIECE // 4):
-        units = torch.eye(len(some := features[start : start + PIECE // 4])).to(example)
-        rows = dictionary.written(example.expand(len(some), -1), some, units)
-        lengths.append(torch.linalg.vector_norm(rows, dim=(0, 2)))
-    return torch.cat(lengths).cpu().numpy()
+    size = PIECE if len(dictionary.writes) > 1 else dictionary.size
+    pieces = (dictionary.rows(features[start : start + size]) for start in range(0, len(features), size))
+    return np.concatenate([[], *(rows.flatten(1).norm(dim=1).cpu().numpy() for rows in pieces)])

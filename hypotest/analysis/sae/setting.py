@@ -3,14 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from hypotest.analysis.sae.attached import attach_transcoder
-from hypotest.analysis.sae.attached_transcoder import AttachedTranscoder
 from hypotest.analysis.sae.config import checked_features
 from hypotest.analysis.sae.dictionary import Dictionary
 from hypotest.core.edits import Edits, Transfer
@@ -43,13 +40,13 @@ def set_features(
     """
     for setting in settings:
         if len(setting.features):
-            checked_features(setting.features, setting.dictionary.size)
+            checked_features(setting.features, setting.dictionary.size, kind_of(setting.dictionary))
     dictionaries = {setting.dictionary.site: setting.dictionary for setting in settings}
     edits = []
     for site in dict.fromkeys(site for dictionary in dictionaries.values() for site in dictionary.writes):
         error = max((setting.error for setting in settings if setting.dictionary.site == site), default=0.0)
-        implied = _earlier_writers(dictionaries[site]) if site in dictionaries and error != others else {}
-        writers = [writer for writer in (implied | dictionaries).values() if site in writer.writes]
+        implied = dictionaries[site].writers if site in dictionaries and error != others else []
+        writers = [w for w in ({writer.site: writer for writer in implied} | dictionaries).values() if site in w.writes]
         reads = list(dict.fromkeys([*(writer.reads for writer in writers), *[site] * bool(error)]))
         sourced = source != "zero" and (error or others or any(setting.to is None for setting in settings))
         addition = _Addition(site, writers, reads, settings, error, others)
@@ -58,18 +55,8 @@ def set_features(
     return edits
 
 
-def _earlier_writers(dictionary: Any) -> dict[Site, Dictionary]:
-    """The cross-layer transcoders of earlier MLPs that write to this one."""
-    if not isinstance(dictionary, AttachedTranscoder):
-        return {}
-    lab, transcoders, own = dictionary.lab, dictionary.transcoders, dictionary.site
-
-    def attached() -> dict[Site, Dictionary]:
-        layers = (layer for layer in transcoders.layers if layer < own.layer)
-        sites = (Site("mlp", n, at=own.at) for n in layers if n + transcoders.layers[n].outputs > own.layer)
-        return {site: attach_transcoder(lab, transcoders, site, insist=True) for site in sites}
-
-    return lab.remember(("writers", transcoders, own), attached)
+def kind_of(dictionary: Dictionary) -> str:
+    return "SAE" if dictionary.reads == dictionary.site else "transcoder"
 
 
 @dataclass(frozen=True)
@@ -84,14 +71,15 @@ class _Addition:
     others: bool
 
     def __call__(self, *given: Tensor) -> Tensor:
-        own, theirs = (dict(zip(self.reads, part, strict=False)) for part in (given, given[len(self.reads) :]))
+        flat = [values.flatten(1) for values in given]
+        own, theirs = (dict(zip(self.reads, part, strict=False)) for part in (flat, flat[len(self.reads) :]))
         total = sum(self._written(writer, own[writer.reads], theirs.get(writer.reads)) for writer in self.writers)
         assert isinstance(total, Tensor)
-        if not self.error:
-            return total
-        dictionary = next(writer for writer in self.writers if writer.site == self.site)
-        target = theirs[self.site] if theirs else dictionary.offset(own[dictionary.reads])
-        return total + self.error * (target - own[self.site])
+        if self.error:
+            dictionary = next(writer for writer in self.writers if writer.site == self.site)
+            target = theirs[self.site] if theirs else dictionary.offset(own[dictionary.reads])
+            total = total + self.error * (target - own[self.site])
+        return total.reshape_as(given[0])
 
     def _written(self, dictionary: Dictionary, own: Tensor, theirs: Tensor | None) -> Tensor:
         settings = [s for s in self.settings if s.dictionary.site == dictionary.site and len(s.features)]
@@ -113,5 +101,5 @@ class _Addition:
 
 def _turned(addition: _Addition, seed: int, *given: Tensor) -> Tensor:
     change, rng = addition(*given), addition.writers[0].lab.random("random change", seed, addition.site)
-    direction = functional.normalize(change.new_tensor(rng.standard_normal(change.shape[-1])), dim=0)
-    return change.norm(dim=-1, keepdim=True) * direction
+    direction = functional.normalize(change.new_tensor(rng.standard_normal(change[0].numel())), dim=0)
+    return (change.flatten(1).norm(dim=-1, keepdim=True) * direction).reshape_as(change)

@@ -89,10 +89,11 @@ def _notes(plan: Plan, check: Check, unit: Unit) -> Values:
     notes = check.notes_on(plan.batch(0))
     facts = {str(name): _fact(value) for name, value in notes.facts.items()}
     withhold, cannot_fail = (str(reason) if reason else None for reason in (notes.withhold, notes.cannot_fail))
+    remark = str(notes.remark) if notes.remark else None
     curve = notes.curve and notes.curve.model_dump()
     methods = [notes.methods] if isinstance(notes.methods, str) else list(map(str, notes.methods))
     shown = {"facts": facts, "curve": curve, "samples": json_data(notes.samples), "data": json_data(notes.data)}
-    return shown | {"withhold": withhold, "cannot_fail": cannot_fail, "methods": methods}
+    return shown | {"withhold": withhold, "cannot_fail": cannot_fail, "methods": methods, "remark": remark}
 
 
 def _controls(plan: Plan, check: Check, unit: Unit) -> Values:

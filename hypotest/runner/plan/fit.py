@@ -47,7 +47,8 @@ def check_positions(hypothesis: Hypothesis, lab: Lab) -> None:
 
     for edge in circuit.edges:
         pairs = [(s, r, "END" if r.kind == "logits" else r.at) for s, r in circuit.pairs(edge, lab.architecture)]
-        crosses = circuit.crosses_positions(edge)
+        given = [*circuit[edge.sender].attributes, *circuit[edge.receiver].attributes]
+        crosses = circuit.crosses_positions(edge) or any(hypothesis.node_attributes[n].between_positions for n in given)
         if any(meets(s.at, at, crosses or (r.kind == "head" and edge.into != "q")) for s, r, at in pairs):
             continue
         sender, _, at = pairs[0]

@@ -69,7 +69,7 @@ class Test:
                 [curve.x, curve.y, *(line for lines in curve.background.values() for line in lines)] if curve else []
             )
             self.record.curve = curve if all(np.isfinite(line).all() for line in lines) else None
-        self._cannot_fail, self.methods = notes["cannot_fail"], notes["methods"]
+        self._cannot_fail, self.methods, self.record.remark = notes["cannot_fail"], notes["methods"], notes["remark"]
         return notes["withhold"]
 
     def _keep(self, effects: list[float], gaps: list[float]) -> None:

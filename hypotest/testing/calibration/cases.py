@@ -9,7 +9,8 @@ from typing import Any
 import networkx as nx
 
 import hypotest as ht
-from hypotest.testing import relay, superposition, wired
+from hypotest.testing import cascade, relay, superposition, wired
+from hypotest.testing.cascade import Cascade
 from hypotest.testing.relay import Relay
 
 BLOCK = 5  # consecutive cases share a model, and never prompts or controls
@@ -77,7 +78,18 @@ class Case:
         model, task = self._saved(toy), relay.task(self.seed)
         return ht.Hypothesis("It has the warmth.", graph=graph, claims=claims, model=model, task=task, seed=self.seed)
 
-    def _saved(self, model: wired.Wiring | Relay | superposition.Superposition) -> str:
+    def cascade(self, hidden: float = 0.0) -> Cascade:
+        """Each cause has a share of at least 0.2, and the first has the largest."""
+        rng = self.shared
+        weights = sorted((rng.uniform(1, 2) for _ in range(cascade.CAUSES)), reverse=True)
+        shares = tuple(weight / sum(weights) for weight in weights)
+        return Cascade(shares, hidden, rng.uniform(0.01, 0.1), rng.getrandbits(32))
+
+    def on_cascade(self, toy: Cascade, graph: nx.DiGraph, claims: Iterable[str] | None = None) -> ht.Hypothesis:
+        model, task = self._saved(toy), cascade.task(self.seed)
+        return ht.Hypothesis("It is the circuit.", graph=graph, claims=claims, model=model, task=task, seed=self.seed)
+
+    def _saved(self, model: wired.Wiring | Relay | Cascade | superposition.Superposition) -> str:
         folder = self.folder / f"{self.kind} {self.block}"
         return str(folder) if folder.exists() else model.save(folder)
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import hypotest as ht
-from hypotest.testing.calibration import false, finer, near, true
+from hypotest.testing.calibration import false, features, finer, near, true
 from hypotest.testing.calibration.cases import Case
 
 MOST_WRONG, LEAST_SURVIVING = 0.05, 0.9
@@ -47,6 +47,11 @@ KINDS = {
         Kind(FALSE, "An edge between streams that carries nothing", 72, finer.late_stream_edge),
         Kind(FALSE, "No better than its rival", 120, finer.no_better_than_rival),
         Kind(FALSE, "Attention, neuron or removal just short", 90, finer.finer_just_short),
+        Kind(FALSE, "Wrong edge between features", 90, features.wrong_feature_edge),
+        Kind(FALSE, "Feature graph padded with junk", 80, features.padded_features),
+        Kind(FALSE, "Feature graph with a feature missing", 60, features.missing_feature),
+        Kind(FALSE, "Effect hidden in the error term", 60, features.hidden_in_the_error),
+        Kind(FALSE, "Features or their edge just short", 75, features.features_just_short),
         Kind(CLEAR, "The whole circuit", 30, true.whole_circuit),
         Kind(CLEAR, "The whole circuit, with backups", 30, true.with_backups),
         Kind(CLEAR, "A circuit with one mover", 20, true.lone_mover),
@@ -59,6 +64,8 @@ KINDS = {
         Kind(CLEAR, "A needed direction", 30, finer.needed_direction),
         Kind(CLEAR, "A true edge between streams, directions or subspaces", 36, finer.true_stream_edge),
         Kind(CLEAR, "Better than its rival", 30, finer.better_than_rival),
+        Kind(CLEAR, "True transcoder features", 45, features.true_transcoder_features),
+        Kind(CLEAR, "A true feature graph", 40, features.true_feature_graph),
         Kind(NARROW, "Effect just past its threshold", 45, near.just_past),
     )
 }
