@@ -53,7 +53,7 @@ def run(sae, features, *experiments, task=TASK, site=SITE, **attributes):
 
 
 def test_the_true_feature_survives_with_its_facts():
-    result = run(basis(), [0])
+    result = run(basis(), [0], clamp=0)
     threshold, control = result.checks
     assert result.verdict == "survived"
     assert threshold.estimate == pytest.approx(1, abs=0.1)
@@ -97,7 +97,7 @@ def test_a_group_is_tested_against_sampled_groups():
 
 
 def test_zeroing_a_silent_feature_is_inconclusive():
-    result = run(basis(), [OPPOSITE])
+    result = run(basis(), [OPPOSITE], SAEClamping(method="zero"))
     assert result.verdict == "inconclusive"
     assert "fire on 0% of the prompts" in result.reason
 
@@ -135,7 +135,7 @@ def test_controls_fire_as_often_and_move_the_site_as_far(features, value):
     for feature, matches in zip(features, matching.matches, strict=True):
         assert (rates[matches] / rates[feature]).log().abs().max() <= np.log(3) + 1e-6
     rng = np.random.default_rng(0)
-    groups = [tuple(features), *(matching.draw(rng) for _ in range(5))]
+    groups = [tuple(features), *(matching.draw(rng) for _ in range(5)), tuple(features[::-1])]
 
     origin = sae.decode(torch.zeros(len(rates)))
 
@@ -144,7 +144,8 @@ def test_controls_fire_as_often_and_move_the_site_as_far(features, value):
 
     for group in groups:
         scales = (
-            shift(a).norm(dim=-1).mean() / shift(b).norm(dim=-1).mean() for a, b in zip(features, group, strict=True)
+            1 if b in features else shift(a).norm(dim=-1).mean() / shift(b).norm(dim=-1).mean()
+            for a, b in zip(features, group, strict=True)
         )
         expected = sum(scale * shift(member) for scale, member in zip(scales, group, strict=True))
         torch.testing.assert_close(

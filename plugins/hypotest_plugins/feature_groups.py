@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import combinations
 from typing import Any
@@ -121,17 +121,17 @@ class Group:
     def of(self, nodes: Sequence[ht.Node]) -> set[Member]:
         return {member for node in nodes for member in self.members[node.name]}
 
-    def chosen(
-        self, lab: ht.Lab, candidate: StandIns | None, members: Collection[Member]
-    ) -> list[tuple[ht.Site, float | None, list[int], np.ndarray]]:
-        """For each site and clamp: the candidate's features for these members, and how far each is moved."""
-        found = []
+    def _settings(self, lab: ht.Lab, candidate: StandIns | None, members: Collection[Member]) -> Iterator[Any]:
+        """For each site and clamp: what sets the candidate's features for these members."""
         for number, ((site, clamp), own) in enumerate(self._features.items()):
-            features = candidate.features[number] if candidate else own
-            scales = self.matchings(lab)[number].scales(features) if candidate else np.ones(len(own))
-            if places := [place for place, feature in enumerate(own) if (site, feature) in members]:
-                found.append((site, clamp, [features[place] for place in places], np.take(scales, places)))
-        return found
+            if not (places := [place for place, feature in enumerate(own) if (site, feature) in members]):
+                continue
+            if candidate:
+                whole = self.matchings(lab)[number].setting(candidate.features[number])
+            else:
+                whole = ht.sae.Setting(self.dictionary(lab, site), own, strength=np.ones(len(own)), along=own)
+            features, along = ([listed[place] for place in places] for listed in (whole.features, whole.along))
+            yield ht.sae.Setting(whole.dictionary, features, clamp, strength=whole.strength[places], along=along)
 
     def ablated(
         self,
@@ -144,8 +144,8 @@ class Group:
         """These members, set to their clamps or the group's source; or, clamped or not, to another `source`."""
         self._check_apart(lab)
         settings = [
-            ht.sae.Setting(self.dictionary(lab, site), features, None if source else clamp, strength=strength * scales)
-            for site, clamp, features, scales in self.chosen(lab, candidate, members)
+            replace(setting, to=None if source else setting.to, strength=strength * setting.strength)
+            for setting in self._settings(lab, candidate, members)
         ]
         errors = (site for site in self.sites if (site, None) in members)
         settings += [ht.sae.Setting(self.dictionary(lab, site), error=strength) for site in errors]
@@ -154,10 +154,7 @@ class Group:
     def isolated(self, lab: ht.Lab, candidate: StandIns | None, members: Collection[Member]) -> list[ht.Transfer]:
         """Everything at the group's sites is ablated, but for these members."""
         self._check_apart(lab)
-        settings = [
-            ht.sae.Setting(self.dictionary(lab, site), features, strength=1 - scales)
-            for site, _, features, scales in self.chosen(lab, candidate, members)
-        ]
+        settings = [replace(kept, to=None, strength=1 - kept.strength) for kept in self._settings(lab, candidate, members)]
         settings += [ht.sae.Setting(self.dictionary(lab, s), error=float((s, None) not in members)) for s in self.sites]
         return ht.sae.set_features(settings, self.source, others=True)
 

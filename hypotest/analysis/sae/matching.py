@@ -41,8 +41,9 @@ class Matching:
         self.rates, self.means, distances = sums / len(values)
         self.share_of_prompts = sae.tokens.share_of_prompts(torch.cat(fired))
         self.changed: list[int] = np.flatnonzero(distances).tolist()
-        self._norms = np.zeros(sae.size)
-        self._norms[self.changed] = distances[self.changed] * _lengths(sae, self.changed)
+        self._lengths, used = np.zeros(sae.size), np.flatnonzero(distances + self.rates).tolist()
+        self._lengths[used] = _lengths(sae, used)
+        self._norms = distances * self._lengths
         self._norm = cache(self._mean_norm)
         self.norm = self._norm(self.features)
         self.matches = [self._nearest(feature) for feature in self.features]
@@ -60,7 +61,10 @@ class Matching:
         return float(torch.cat([torch.linalg.vector_norm(shift, dim=(0, 2)) for shift in shifts]).mean())
 
     def _nearest(self, feature: int) -> list[int]:
-        """The feature, then its nearest neighbours in log firing rate and log perturbation norm. Ties are random."""
+        """The feature, then its nearest neighbours in log firing rate and log perturbation norm. Ties are random.
+
+        Resampling may change too few features. Those that fire and do not change then make up the number.
+        """
         rates = np.maximum(self.rates, 1 / len(self.sae.tokens.values))
         rate, norm = (np.abs(np.log(x / x[feature])) for x in (rates, self._norms + 1e-12))
         alike = np.flatnonzero((self._norms > 0) == (self._norms[feature] > 0))
@@ -68,6 +72,9 @@ class Matching:
         far = rate[others] > np.log(RATE_FACTOR) + 1e-9
         ranked = others[np.lexsort((np.hypot(rate, norm)[others], far))]
         least, most = max(SMALLEST_POOL, 2 * len(self.features)), max(NEAREST, 10 * len(self.features))
+        if self._theirs is not None and self._norms[feature] > 0:
+            steady = self.sae.lab.random("features").permutation(np.flatnonzero((self._norms == 0) & (self.rates > 0)))
+            ranked = np.concatenate([ranked, steady[np.argsort(rate[steady], kind="stable")]])
         return [feature, *ranked[: np.clip(1 + (~far).sum(), least, most) - 1].tolist()]
 
     @property
@@ -100,20 +107,24 @@ class Matching:
             drawn.append(next(match for match in rng.permutation(matches).tolist() if match not in drawn))
         return tuple(drawn)
 
-    def scales(self, features: Features) -> list[float]:
-        """What gives each of a control's features the mean perturbation norm of the one that it stands in for.
+    def setting(self, features: Features) -> Setting:
+        """For a control: each feature is scaled to the mean perturbation norm of the one that it stands in for.
 
-        One of the hypothesis's own is not scaled: enlarged, a part of a true group could outdo the whole.
+        One of the hypothesis's own is not scaled: enlarged, a part of a true group could outdo the whole. One that
+        does not change takes the change of the feature that it stands in for.
         """
-        return [
-            1.0 if other in self.features or not self._norm((other,)) else self._norm((own,)) / self._norm((other,))
-            for own, other in zip(self.features, features, strict=True)
-        ]
+        moved, scales = [], []
+        for own, other in zip(self.features, features, strict=True):
+            borrows = self._norms[own] > 0 and not self._norms[other]
+            ours, theirs = self._lengths[[own, other]] if borrows else (self._norm((own,)), self._norm((other,)))
+            moved.append(own if borrows else other)
+            scales.append(ours / theirs if theirs and (borrows or other not in self.features) else 1.0)
+        to = None if isinstance(self.value, str) else self.value
+        return Setting(self.sae, moved, to, strength=np.array(scales), along=features)
 
     def clamp(self, features: Features) -> list[Transfer]:
         """The edits that set these features, scaled as a control's are."""
-        source, to = (self.value, None) if isinstance(self.value, str) else ("zero", self.value)
-        return set_features([Setting(self.sae, features, to, strength=self.scales(features))], source)
+        return set_features([self.setting(features)], self.value if isinstance(self.value, str) else "zero")
 
     def raises(self, features: Features) -> bool:
         """Whether the clamp turns these features up, on average. Zeroing and resampling never count as that."""

@@ -16,18 +16,20 @@ from hypotest.core.sites import Site
 
 @dataclass(frozen=True)
 class Setting:
-    """Move `features` to the value `to` or, without one, to the source's. Each goes its `strength` of the way.
+    """Move `features` to the value `to` or, without one, to the source's. `strength` is how far, for all or each.
 
     `error` is how far the error term goes to the source's. It is what the site holds besides its features: a skip
-    connection is resampled with it, though zeroing keeps that and the decoder's bias.
+    connection is resampled with it, though zeroing keeps that and the decoder's bias. For controls, `along` names
+    the features along whose decoder rows the changes are written, if not their own.
     """
 
     dictionary: Dictionary
     features: Sequence[int] = ()
     to: float | None = None
     _: KW_ONLY
-    strength: float | Sequence[float] = 1.0
+    strength: Any = 1.0
     error: float = 0.0
+    along: Sequence[int] = ()
 
 
 def set_features(
@@ -83,16 +85,19 @@ class _Addition:
 
     def _written(self, dictionary: Dictionary, own: Tensor, theirs: Tensor | None) -> Tensor:
         settings = [s for s in self.settings if s.dictionary.site == dictionary.site and len(s.features)]
-        named, rest = sorted({int(f) for setting in settings for f in setting.features}), self.others - self.error
+        named, rest = sorted({int(f) for setting in settings for f in (*setting.features, *setting.along)}), self.others - self.error
         if not named and not rest:
             return torch.zeros_like(own)
         now = dictionary.encode(own, None if rest else named)
         apart = -now if theirs is None else dictionary.encode(theirs, None if rest else named) - now
         changes = rest * apart
         for setting in settings:
-            columns = [int(feature) if rest else named.index(feature) for feature in setting.features]
+            columns, written = (
+                now.new_tensor([int(f) if rest else named.index(f) for f in features], dtype=torch.long)
+                for features in (setting.features, setting.along or setting.features)
+            )
             way = apart[:, columns] if setting.to is None else setting.to - now[:, columns]
-            changes[:, columns] += now.new_tensor(setting.strength) * way - self.others * apart[:, columns]
+            changes = changes.index_add(1, written, now.new_tensor(setting.strength) * way - self.others * apart[:, columns])
         if rest:
             named = (changes != 0).any(0).nonzero()[:, 0].tolist() or [0]
             changes = changes[:, named]
