@@ -154,7 +154,9 @@ class Group:
     def isolated(self, lab: ht.Lab, candidate: StandIns | None, members: Collection[Member]) -> list[ht.Transfer]:
         """Everything at the group's sites is ablated, but for these members."""
         self._check_apart(lab)
-        settings = [replace(kept, to=None, strength=1 - kept.strength) for kept in self._settings(lab, candidate, members)]
+        settings = [
+            replace(kept, to=None, strength=1 - kept.strength) for kept in self._settings(lab, candidate, members)
+        ]
         settings += [ht.sae.Setting(self.dictionary(lab, s), error=float((s, None) not in members)) for s in self.sites]
         return ht.sae.set_features(settings, self.source, others=True)
 

@@ -9,7 +9,7 @@ from hypotest.analysis.sae.loading import Contents, check_use, load, validate
 from hypotest.analysis.sae.matching import Matching
 from hypotest.analysis.sae.quality import Fidelity, explained_variance, fidelity
 from hypotest.analysis.sae.recipe import Recipe
-from hypotest.analysis.sae.reconstruction import error, reconstruction
+from hypotest.analysis.sae.reconstruction import error, reconstruction, splice
 from hypotest.analysis.sae.releases import Release
 from hypotest.analysis.sae.setting import Setting, set_features
 from hypotest.analysis.sae.texts import text_lab
@@ -17,6 +17,7 @@ from hypotest.analysis.sae.tokens import flat
 from hypotest.analysis.sae.training import Fit, Trained, train
 from hypotest.analysis.sae.transcoder_checks import check_transcoder_use, validate_transcoder
 from hypotest.analysis.sae.transcoder_loading import is_transcoder, load_transcoders
+from hypotest.analysis.sae.transcoder_training import TrainedTranscoders, train_transcoders
 from hypotest.analysis.sae.transcoders import Transcoder, Transcoders
 
 __all__ = [
@@ -32,6 +33,7 @@ __all__ = [
     "Release",
     "Setting",
     "Trained",
+    "TrainedTranscoders",
     "Transcoder",
     "Transcoders",
     "attach",
@@ -49,8 +51,10 @@ __all__ = [
     "name_of",
     "reconstruction",
     "set_features",
+    "splice",
     "text_lab",
     "train",
+    "train_transcoders",
     "validate",
     "validate_transcoder",
 ]

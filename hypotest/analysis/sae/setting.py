@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -85,7 +86,10 @@ class _Addition:
 
     def _written(self, dictionary: Dictionary, own: Tensor, theirs: Tensor | None) -> Tensor:
         settings = [s for s in self.settings if s.dictionary.site == dictionary.site and len(s.features)]
-        named, rest = sorted({int(f) for setting in settings for f in (*setting.features, *setting.along)}), self.others - self.error
+        named, rest = (
+            sorted({int(f) for setting in settings for f in (*setting.features, *setting.along)}),
+            self.others - self.error,
+        )
         if not named and not rest:
             return torch.zeros_like(own)
         now = dictionary.encode(own, None if rest else named)
@@ -97,7 +101,9 @@ class _Addition:
                 for features in (setting.features, setting.along or setting.features)
             )
             way = apart[:, columns] if setting.to is None else setting.to - now[:, columns]
-            changes = changes.index_add(1, written, now.new_tensor(setting.strength) * way - self.others * apart[:, columns])
+            changes = changes.index_add(
+                1, written, now.new_tensor(setting.strength) * way - self.others * apart[:, columns]
+            )
         if rest:
             named = (changes != 0).any(0).nonzero()[:, 0].tolist() or [0]
             changes = changes[:, named]
