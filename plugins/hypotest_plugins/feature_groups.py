@@ -127,7 +127,7 @@ class Group:
             if not (places := [place for place, feature in enumerate(own) if (site, feature) in members]):
                 continue
             if candidate:
-                whole = self.matchings(lab)[number].setting(candidate.features[number])
+                whole = self.matchings(lab)[number].setting(candidate.features[number], lab)
             else:
                 whole = ht.sae.Setting(self.dictionary(lab, site), own, strength=np.ones(len(own)), along=own)
             features, along = ([listed[place] for place in places] for listed in (whole.features, whole.along))
