@@ -16,7 +16,7 @@ from hypotest.backends.batching import Output
 from hypotest.backends.chunk import Chunk
 from hypotest.backends.past import CACHED, Past, Step, cached_points
 from hypotest.backends.program import INPUT, At, Op, Point, Program, point_of
-from hypotest.core.edits import Add, Apply, Edit, Patch, PatchPath, Trace
+from hypotest.core.edits import Add, Apply, Edit, Patch, PatchPath, Trace, Transfer
 from hypotest.core.sites import Site, crosses_positions
 from hypotest.lab.continuation import Continued, Newest
 from hypotest.lab.passes import WINDOW_ROWS
@@ -65,10 +65,14 @@ def _from_end(batch: PromptBatch, edit: Edit) -> bool:
 
 def _in_steps(batch: PromptBatch, edit: Edit) -> bool:
     """Whether, from END on, the edit needs only the newest token and each source's keys and values."""
+    if isinstance(edit, Trace) or (isinstance(edit, PatchPath) and edit.through_heads):
+        return False
     sites = tuple(site for site in _sites(edit) if point_of(site).kind == "patterns")
     if isinstance(edit, PatchPath) and crosses_positions(edit.senders, edit.receivers):
         sites = edit.receivers
-    return not isinstance(edit, Trace) and not any((batch.where(site.at) & batch.chunk.scored).any() for site in sites)
+    elif isinstance(edit, Transfer) and isinstance(edit.source, tuple):
+        sites = edit.writes
+    return not any((batch.where(site.at) & batch.chunk.scored).any() for site in sites)
 
 
 def _rerun(batch: PromptBatch, edits: Sequence[Edit], tokens: np.ndarray, going: np.ndarray) -> Output:

@@ -3,10 +3,11 @@
 import io
 import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable
 from contextlib import redirect_stderr
 from dataclasses import dataclass
-from typing import Any
+from itertools import count
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -20,7 +21,7 @@ SETTINGS: dict[str, tuple[str, float, dict[str, Any]]] = {
     "gated": ("l1_coefficient", 1.0, {}),
     "jumprelu": ("l0_coefficient", 1.0, {"jumprelu_sparsity_loss_mode": "tanh", "jumprelu_bandwidth": 2.0}),
 }
-BATCH, LEARNING_RATE = 256, 2e-3
+BATCH = 256
 MOST_FEATURES = 65536
 
 
@@ -33,6 +34,7 @@ class Recipe:
     sparsity: float | None = None
     steps: int = 400
     seed: int = 0
+    learning_rate: ClassVar[float] = 2e-3
 
     def __post_init__(self) -> None:
         choose("SAE architecture", self.architecture, SETTINGS)
@@ -52,37 +54,44 @@ class Recipe:
 
 def fit(recipe: Recipe, values: Tensor, metadata: dict[str, Any]) -> Any:
     """Train on standardised vectors, and fold their mean and scale into the weights."""
-    from sae_lens.config import LoggingConfig, SAETrainerConfig
     from sae_lens.registry import get_sae_training_class
     from sae_lens.saes.sae import SAEMetadata
-    from sae_lens.training.sae_trainer import SAETrainer
 
-    if not (spread := float(values.var(0, correction=0).mean().sqrt())) > 0:
-        raise InputError("the site has the same value on every token, so there is nothing to train on.")
-    mean, device = values.mean(0), str(values.device)
+    (mean, spread), device = moments(values), str(values.device)
     name, _, settings = SETTINGS[recipe.architecture]
     settings = settings | {name: int(recipe.level) if name == "k" else recipe.level}
     sae_class, config_class = get_sae_training_class(recipe.architecture)
     config = config_class(values.shape[1], recipe.features, device=device, metadata=SAEMetadata(**metadata), **settings)
-    schedule = SAETrainerConfig(
-        total_training_samples=recipe.steps * BATCH,
-        train_batch_size_samples=BATCH,
-        lr=LEARNING_RATE,
-        lr_end=LEARNING_RATE / 10,
-        lr_warm_up_steps=recipe.steps // 20,
-        lr_decay_steps=recipe.steps // 4,
-        device=device,
-        logger=LoggingConfig(log_to_wandb=False),
-    )
-
-    def batches() -> Iterator[Tensor]:
-        while True:
-            yield (values[torch.randint(len(values), [BATCH])] - mean) / spread
-
-    bar = sys.stderr if sys.stderr.isatty() else io.StringIO()
-    with torch.random.fork_rng(), torch.enable_grad(), redirect_stderr(bar):
-        torch.manual_seed(recipe.seed)
-        sae = SAETrainer(schedule, sae_class(config), batches()).fit()
+    sae = run_trainer(recipe, lambda: sae_class(config), lambda rows: (values[rows] - mean) / spread, values)
     sae.fold_activation_norm_scaling_factor(1 / spread)
     sae.b_dec.data += mean
     return sae
+
+
+def moments(values: Tensor) -> tuple[Tensor, float]:
+    """The mean vector, and the standard deviation of all entries about it."""
+    if not (spread := float(values.var(0, correction=0).mean().sqrt())) > 0:
+        raise InputError("the site has the same value on every token, so there is nothing to train on.")
+    return values.mean(0), spread
+
+
+def run_trainer(recipe: Recipe, make: Callable[[], Any], batch: Callable[[Tensor], Tensor], values: Tensor) -> Any:
+    """Train what `make` gives, on the `batch` for random rows of `values`. Both are called under the recipe's seed."""
+    from sae_lens.config import LoggingConfig, SAETrainerConfig
+    from sae_lens.training.sae_trainer import SAETrainer
+
+    schedule = SAETrainerConfig(
+        total_training_samples=recipe.steps * BATCH,
+        train_batch_size_samples=BATCH,
+        lr=recipe.learning_rate,
+        lr_end=recipe.learning_rate / 10,
+        lr_warm_up_steps=recipe.steps // 20,
+        lr_decay_steps=recipe.steps // 4,
+        device=str(values.device),
+        logger=LoggingConfig(log_to_wandb=False),
+    )
+    batches = (batch(torch.randint(len(values), [BATCH])) for _ in count())
+    bar = sys.stderr if sys.stderr.isatty() else io.StringIO()
+    with torch.random.fork_rng(), torch.enable_grad(), redirect_stderr(bar):
+        torch.manual_seed(recipe.seed)
+        return SAETrainer(schedule, make(), batches).fit()
