@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from hypotest import tasks as tasks
     from hypotest import testing as testing
+    from hypotest.analysis import attribution_graphs as attribution_graphs
     from hypotest.analysis import discovery as discovery
     from hypotest.analysis import instruments as instruments
     from hypotest.analysis import sae as sae
+    from hypotest.analysis.attribution_graphs import attribution_graph as attribution_graph
     from hypotest.analysis.direction import Direction as Direction
     from hypotest.analysis.recovery import Recovery as Recovery
     from hypotest.analysis.steering_vector import SteeringVector as SteeringVector
@@ -62,6 +64,7 @@ _HOMES = {
     "core.architecture": "Architecture",
     "core.circuit": "Circuit Edge Node",
     "core.attributes": "Attribute",
+    "analysis.attribution_graphs": "attribution_graph",
     "analysis.direction": "Direction",
     "analysis.steering_vector": "SteeringVector",
     "analysis.subspace": "Subspace",
@@ -82,6 +85,7 @@ _HOMES = {
     "data.task": "Task",
 }
 _SUBPACKAGES = {
+    "attribution_graphs": "analysis.attribution_graphs",
     "discovery": "analysis.discovery",
     "instruments": "analysis.instruments",
     "sae": "analysis.sae",

@@ -19,13 +19,15 @@ def check(
     columns: options.Columns = None,
     task: options.TaskName = None,
     top: targets.Top = None,
+    transcoder: targets.Transcoder = None,
+    insist: targets.Insist = False,
     join: options.Join = " ",
     bos: options.Bos = True,
     metric: options.MetricName = None,
 ) -> ExitCode:
     """Validate hypotheses, and show their tokens, positions and plans. No weights are loaded."""
     given = targets.task_of(prompts, task, join, bos, metric, columns)
-    hypotheses = targets.hypotheses_of(paths, example, keywords, given, top, plugins or [])
+    hypotheses = targets.hypotheses_of(paths, example, keywords, given, top, plugins or [], transcoder)
     options.import_libraries()
 
     from hypotest.core.terminal import console
@@ -36,7 +38,8 @@ def check(
         seed, plugins=plugins or (), prompts=test_prompts, revision=revision, dtype=dtype, backend=backend
     )
     crashed = False
-    for name, hypothesis in session.on_models(hypotheses, models or ()).items():
+    targets.check_files_fit(hypotheses := session.on_models(hypotheses, models or ()), plugins or [], insist)
+    for name, hypothesis in hypotheses.items():
         plan = session.plan(name, hypothesis)
         crashed |= bool(plan.crashes)
         console().print(plan_view(plan))

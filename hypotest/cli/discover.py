@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from hypotest.cli import options
+from hypotest.cli import options, targets
 from hypotest.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -26,6 +26,11 @@ def discover(
     output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="A new .py file.")] = Path("discovered.py"),
     mlps: Annotated[bool, Option("--mlps", help="Search the MLPs too. Otherwise they are given.")] = False,
     edges: Annotated[bool, Option("--edges", help="Find the edges and ports too, from input to logits.")] = False,
+    features: Annotated[bool, Option("--features", help="Find groups of the features of --transcoder.")] = False,
+    transcoder: targets.Transcoder = None,
+    layers: Annotated[list[int] | None, Option("--layer", metavar="N", help="With --features: a layer to search.")] = None,
+    at: Annotated[str | None, Option(metavar="A,B", help="With --features: the positions to search.")] = None,
+    insist: targets.Insist = False,
     rows: Annotated[int, Option(metavar="N", help="Search on at most this many exploration rows.")] = 64,
     tolerance: Annotated[float, Option(metavar="SHARE", help="How far from 1 recovery may be on them.")] = 0.04,
     seed: Annotated[int, Option(min=0, metavar="N", help="The seed for the choice of rows.")] = 0,
@@ -41,6 +46,10 @@ def discover(
     metric: options.MetricName = None,
 ) -> None:
     """Search for a small circuit that does a task, and write it as a hypothesis to test on other prompts."""
+    if features != (transcoder is not None) or (not features and (layers or at or insist)):
+        raise InputError("--features needs --transcoder NAME, and --transcoder, --layer, --at and --insist go with it.")
+    if features and (mlps or edges):
+        raise InputError("--features finds edges between MLPs' features already, so leave out --mlps and --edges.")
     _check_output(output)
     given = options.task_of(prompts, task, join, bos, metric, columns)
 
@@ -50,24 +59,21 @@ def discover(
     from hypotest.core.terminal import Section, console, text
     from hypotest.data.history import note_read
 
-    found = discovery.discover(
-        model or options.GPT2,
-        given,
-        rows=rows,
-        tolerance=tolerance,
-        mlps=mlps,
-        edges=edges,
-        progress=lambda line: console(stderr=True).print(text(line, "dim")),
-        metric=metric,
-        seed=seed,
-        plugins=plugins or (),
-        **options.lab_options(revision, dtype, backend, device, memory),
-    )
+    settings = options.lab_options(revision, dtype, backend, device, memory)
+    settings |= {"rows": rows, "metric": metric, "seed": seed, "plugins": plugins or ()}
+    if features:
+        found = discovery.discover_features(
+            model or options.GPT2, given, transcoder, layers=layers or None, at=at, insist=insist, **settings
+        )
+        tables, summary = [_features(found)], f"Effects are estimates, on the {len(found.found_on)} rows searched."
+    else:
+        settings["progress"] = lambda line: console(stderr=True).print(text(line, "dim"))
+        found = discovery.discover(model or options.GPT2, given, tolerance=tolerance, mlps=mlps, edges=edges, **settings)
+        tables = [_nodes(found), *[_edges(found)] * edges]
+        summary = f"Recovery on the {len(found.found_on)} rows searched: {found.recovery:.2f}."
     note_read(found.found_on)
     screen, fresh = console(), "" if found.fresh is None else f" {found.fresh} other pairs are left to test on."
-    recovery = text(f"Recovery on the {len(found.found_on)} rows searched: {found.recovery:.2f}.{fresh}")
-    tables = [_nodes(found), *[_edges(found)] * edges]
-    screen.print(Section(text(found.hypothesis.statement, "bold"), [*tables, recovery]))
+    screen.print(Section(text(found.hypothesis.statement, "bold"), [*tables, text(summary + fresh)]))
     if edges and abs(found.recovery - 1) > FAR:
         screen.print(text("That is far from 1, so the claim edges_sufficient may well not survive.", "yellow"))
     _check_output(output)
@@ -103,4 +109,17 @@ def _edges(found: Discovery) -> Table:
     rows = table("edge", "into", ">effect")
     for edge, effect in found.effects.items():
         rows.add_row(text(edge), text("" if edge.into == "qkv" else edge.into), text(number(effect)))
+    return rows
+
+
+def _features(found: Discovery) -> Table:
+    from hypotest.core.terminal import table, text
+    from hypotest.core.wording import number
+
+    rows, graph = table("node or edge", ">features", ">weight", ">effect"), found.hypothesis.graph
+    for name, node in graph.nodes(data=True):
+        if node:
+            rows.add_row(text(name), text(len(node["features"])), text(""), text(number(node["score"])))
+    for sender, receiver, edge in graph.edges(data=True):
+        rows.add_row(text(f"{sender} -> {receiver}"), text(""), *(text(number(edge[key])) for key in ("weight", "score")))
     return rows

@@ -44,6 +44,8 @@ def run(
     columns: options.Columns = None,
     task: options.TaskName = None,
     top: targets.Top = None,
+    transcoder: targets.Transcoder = None,
+    insist: targets.Insist = False,
     join: options.Join = " ",
     bos: options.Bos = True,
     metric: options.MetricName = None,
@@ -59,7 +61,7 @@ def run(
     screen.file = sys.stderr if as_json else sys.stdout
     with _quiet_descriptor() if as_json else nullcontext(), options.quiet_stdout():
         given = targets.task_of(prompts, task, join, bos, metric, columns)
-        hypotheses = targets.hypotheses_of(paths, example, keywords, given, top, plugins or [])
+        hypotheses = targets.hypotheses_of(paths, example, keywords, given, top, plugins or [], transcoder)
         options.import_libraries()
 
         from hypotest.runner.session import Session
@@ -77,6 +79,7 @@ def run(
             require_correct=False if any_accuracy else None,
         )
         hypotheses = session.on_models(hypotheses, models or ())
+        targets.check_files_fit(hypotheses, plugins or [], insist)
         try:
             session.run(hypotheses, lambda result: screen.print(result_view(result)))
             screen.print(summary(session.results), soft_wrap=True)

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from hypotest.cli import options, steering
+from hypotest.cli import options, steering, targets
 from hypotest.cli.options import count
 from hypotest.cli.sweep_kinds import KINDS, LISTING, instrument_of
 from hypotest.core.errors import InputError, choose
@@ -40,7 +40,7 @@ def sweep(
     prompts: options.Prompts = None,
     columns: options.Columns = None,
     task: options.TaskName = None,
-    sentence: Annotated[str | None, _text("TEXT", "lens-tokens, pattern, qk, ov: read this, not a task.")] = None,
+    sentence: Annotated[str | None, _text("TEXT", "lens-tokens, pattern, qk, ov, features: read this, not a task.")] = None,
     limit: Annotated[
         int | None, count("Exploration rows to use. Default: all of a file's, or 32 (probes: 128).")
     ] = None,
@@ -55,7 +55,7 @@ def sweep(
     through_mlps: Annotated[bool | None, Option(help="paths: let MLPs carry the change. Default: yes.")] = None,
     steps: Annotated[int | None, count("Attribution: integrated gradients. fit-lens: default 100.", 0)] = None,
     verify: Annotated[int | None, count("Attribution: how many to patch exactly. Default: 15.", 0)] = None,
-    layers: Annotated[list[str] | None, _text("A,B", "neurons, steering: the layers.")] = None,
+    layers: Annotated[list[str] | None, _text("A,B", "neurons, steering, features: the layers.")] = None,
     doses: Annotated[list[str] | None, _text("A,B", "steering: multiples of the direction.")] = None,
     hypothesis: Annotated[
         str | None, _text("FILE[::NAME]", "steering: use its model, task, metric, direction.")
@@ -66,6 +66,12 @@ def sweep(
     contains: Annotated[list[str] | None, _text("TEXT", "Score generated text: 1 if it holds any of these.")] = None,
     max_new_tokens: Annotated[int | None, count("With --contains. Default: 32.")] = None,
     chat: Annotated[bool, Option("--chat", help="For --prompts: each prompt is a user's message.")] = False,
+    transcoder: targets.Transcoder = None,
+    insist: targets.Insist = False,
+    max_features: Annotated[int | None, count("features: how many to trace. Default: 7,500 (a task: 128).")] = None,
+    node_threshold: Annotated[float | None, _text("SHARE", "features: influence to keep. Default: 0.8.")] = None,
+    edge_threshold: Annotated[float | None, _text("SHARE", "features: the same for edges. Default: 0.98.")] = None,
+    graph: Annotated[str | None, _text("FILE", "features: write the graph as circuit-tracer's JSON.")] = None,
     subject: Annotated[str | None, _text("POSITION", "trace: the tokens to add noise to.")] = None,
     restore: Annotated[str | None, _text("NAME", "trace: stream (the default), mlp or attention.")] = None,
     noise: Annotated[float | None, _text("SCALE", "trace: in standard deviations. Default: 3.")] = None,
@@ -79,7 +85,7 @@ def sweep(
     label: Annotated[str | None, _text("COLUMN", "probes: what to predict. Default: clean or corrupt.")] = None,
     head: Annotated[str | None, _text("SITE", "pattern, qk, ov, composition: a head such as a9.h9.")] = None,
     bare: Annotated[bool, Option("--bare", help="qk, ov, copying: read embeddings without the first MLP.")] = False,
-    row: Annotated[int | None, count("lens-tokens, pattern: the task's row, from 0.", 0)] = None,
+    row: Annotated[int | None, count("lens-tokens, pattern, features: the task's row, from 0.", 0)] = None,
     query: Annotated[str | None, _text("POSITION", "attention, knockouts: where from. Default: END.")] = None,
     key: Annotated[str | None, _text("POSITION", "attention, knockout: where to.")] = None,
     sequences: Annotated[int | None, count("Head scores: how many random sequences. Default: 8.")] = None,
@@ -109,7 +115,9 @@ def sweep(
         **{"steps": steps, "verify": verify, "on": on, "lens": lens, "text": text, "label": label, "head": head},
         **{"row": row, "query": query, "key": key, "sequences": sequences, "length": length, "bare": bare or None},
         **{"layers": _numbers(layers), "subject": subject, "restore": restore, "noise": noise, "samples": samples},
-        **{"window": window, "doses": _numbers(doses)},
+        **{"window": window, "doses": _numbers(doses), "transcoder": transcoder, "insist": insist or None},
+        **{"max_features": max_features, "node_threshold": node_threshold, "edge_threshold": edge_threshold},
+        **{"graph": graph},
     }
     if kind != "steering" and (hypothesis or vector or positive or negative):
         raise InputError("--hypothesis, --vector, --positive and --negative go with sweep steering.")
@@ -139,7 +147,8 @@ def sweep(
     given = {name: value for name, value in offered.items() if value is not None}
     instrument, arguments = instrument_of(kind, given, offered)
     format_of(picture := picture or home() / "sweeps" / f"{new_record_path().stem}-{kind}.svg")
-    check_replaceable(picture, force)
+    for output in (outputs := [picture, *([Path(graph)] if graph else [])]):
+        check_replaceable(output, force)
     with options.quiet_stdout():
         settings = options.lab_options(revision, dtype, backend, device, memory)
         settings |= {"seed": seed, "plugins": plugins or ()}
@@ -151,7 +160,8 @@ def sweep(
             lab = Lab(model, Task.from_texts(texts, bos), metric="negative_kl", **settings).on_texts(texts)
         else:
             scored = Generated(contains, max_new_tokens or 32) if contains else None
-            lab = Lab(model, rows, metric=scored if KINDS[kind].reads == "pairs" else "negative_kl", **settings)
+            pairs = KINDS[kind].reads == "pairs" or (KINDS[kind].reads == "either" and row is None)
+            lab = Lab(model, rows, metric=scored if pairs else "negative_kl", **settings)
         with show_progress():
             readout = instrument(lab, *[along] * (along is not None), **arguments)
 
@@ -166,7 +176,8 @@ def sweep(
         source |= {"dtype": lab.model.dtype, "backend": lab.model.backend}
         print(readout.to_json(kind=kind, options=arguments, seed=seed, **source))
     readout.save(picture, top)
-    note_written(picture)
+    for output in outputs:
+        note_written(output)
     screen.print(terminal.text(f"Picture: {picture}", "dim"), soft_wrap=True)
 
 
@@ -175,7 +186,7 @@ def _texts(kind: str, sentence: str | None, has_task: bool) -> list[str]:
     reads = KINDS[kind].reads
     if reads == "pairs" and sentence is not None:
         raise InputError(f"sweep {kind} takes pairs from --prompts FILE or --task NAME, not a --sentence.")
-    if reads == "prompt" and has_task == (sentence is not None):
+    if reads in ("prompt", "either") and has_task == (sentence is not None):
         raise InputError(f"sweep {kind} takes one of --sentence TEXT, --prompts FILE and --task NAME.")
     return ["."] if reads == "model" else [] if sentence is None else [sentence]
 

@@ -13,11 +13,11 @@ if TYPE_CHECKING:
 
 
 class Kind(NamedTuple):
-    """`reads` is what the instrument takes from the lab: its pairs, one prompt's tokens, or the model alone."""
+    """`reads` is what the instrument takes from the lab: its pairs, one prompt's tokens, either, or the model alone."""
 
     instrument: str
     summary: str
-    reads: Literal["pairs", "prompt", "model"] = "pairs"
+    reads: Literal["pairs", "prompt", "either", "model"] = "pairs"
 
 
 KINDS = {
@@ -33,6 +33,7 @@ KINDS = {
     "nodes": Kind("attribute_nodes", "Attribution patching of heads and MLPs"),
     "neurons": Kind("attribute_neurons", "Attribution patching of every neuron"),
     "edges": Kind("attribute_edges", "Attribution patching of every edge"),
+    "features": Kind("attribute_features", "An attribution graph of the features of --transcoder", "either"),
     "logits": Kind("attribute_logits", "Direct logit attribution"),
     "logit-lens": Kind("logit_lens", "The metric as read from each layer"),
     "tuned-lens": Kind("tuned_lens", "The same through the tuned lens in --lens"),

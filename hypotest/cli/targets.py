@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from hypotest.cli import options
+from hypotest.cli import feature_graphs, options
 from hypotest.cli.options import Exit, ExitCode, complain
-from hypotest.core.errors import InputError, choose
+from hypotest.core.errors import InputError, choose, located
 
 if TYPE_CHECKING:
     from hypotest.data.task import Task
@@ -24,7 +24,9 @@ Models = Annotated[
     Option("--model", metavar="NAME", help="A hub name, NAME@REVISION or a folder. Repeat it to test on each."),
 ]
 Keywords = Annotated[str, Option("-k", metavar="EXPR", help="Keep the hypotheses whose names match, as in pytest.")]
-Top = Annotated[int | None, Option(metavar="N", help="For a circuit file: keep the N edges of largest absolute score.")]
+Top = Annotated[int | None, Option(metavar="N", help="For a circuit file: keep the N strongest edges, or features.")]
+Transcoder = Annotated[str | None, Option(metavar="NAME", help="For a graph of features: a folder or a hub name.")]
+Insist = Annotated[bool, Option("--insist", help="With --transcoder: go on where names or settings do not match.")]
 
 
 def task_of(
@@ -45,6 +47,7 @@ def hypotheses_of(
     task: Task | None,
     top: int | None,
     plugins: list[str],
+    transcoder: str | None = None,
 ) -> dict[str, Hypothesis]:
     from hypotest.runner.collect import collect, examples, examples_folder, matches
 
@@ -58,10 +61,13 @@ def hypotheses_of(
     circuits = [Path(target) for target in targets if Path(target).is_file() and not target.endswith(".py")]
     if not circuits and (task is not None or top is not None):
         raise InputError("--prompts, --task and --top go with a circuit file. A hypothesis file names its own task.")
+    if not circuits and transcoder is not None:
+        raise InputError("--transcoder goes with an attribution graph's file. A hypothesis file names its own.")
     found = collect([target for target in targets if Path(target) not in circuits], keywords)
     for path in dict.fromkeys(circuits):
         if matches(keywords, path.name):
-            found[path.stem if path.stem not in found else str(path)] = _from_circuit(path, task, top, plugins)
+            name = path.stem if path.stem not in found else str(path)
+            found[name] = _from_circuit(path, task, top, plugins, transcoder)
     if not found:
         hint = f"None matches -k {keywords!r}." if keywords else "Each must be a module-level ht.Hypothesis."
         complain(f"No hypotheses were collected. {hint}")
@@ -69,13 +75,27 @@ def hypotheses_of(
     return found
 
 
-def _from_circuit(path: Path, task: Task | None, top: int | None, plugins: list[str]) -> Hypothesis:
+def _from_circuit(path: Path, task: Task | None, top: int | None, plugins: list[str], transcoder: str | None) -> Hypothesis:
     from hypotest.data.circuits.files import read_circuit
     from hypotest.experiments.hypothesis import Hypothesis
 
-    graph = read_circuit(path, top, plugins)
+    graph = read_circuit(path, top, plugins, transcoder=transcoder, groups=False)
     if task is None:
         raise InputError(f"{path} is a circuit, so it needs prompts: add --prompts FILE or --task NAME.")
-    statement = f"The edges in {path.name} do the task."
-    hypothesis = Hypothesis(statement, task=task, graph=graph, claims=["edges_sufficient"])
-    return hypothesis.replace(place=str(path))
+    statement, claims = f"The edges in {path.name} do the task.", ["edges_sufficient"]
+    if "viewer" in graph.graph:
+        statement, graph = feature_graphs.part_to_test(path, graph, transcoder, top)
+        claims = ["necessary", *["wired"] * bool(graph.edges)]
+    return Hypothesis(statement, task=task, graph=graph, claims=claims).replace(place=str(path))
+
+
+def check_files_fit(hypotheses: dict[str, Hypothesis], plugins: list[str], insist: bool) -> None:
+    """Each attribution graph must be of its hypothesis's model and transcoders."""
+    from hypotest.analysis.attribution_graphs import check_fits
+    from hypotest.lab.lab import Lab
+
+    for one in hypotheses.values():
+        if "viewer" in one.graph.graph:
+            with located(one.place):
+                settings = {"metric": one.metric, "tokenizer": one.tokenizer, "plugins": plugins, **one.model_options}
+                check_fits(one.graph, Lab(one.model, one.task, **settings), insist=insist)

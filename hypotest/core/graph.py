@@ -15,7 +15,7 @@ from hypotest.core.registry import Registry
 from hypotest.core.sites import Site, in_order, parse_ports, parse_site, parse_sites
 
 EDGE_ATTRIBUTES = ("into", "sign")
-GRAPH_ATTRIBUTES = ("mlps", "name", "layers", "heads", "width", "parallel", "file", "top")
+GRAPH_ATTRIBUTES = ("mlps", "name", "layers", "heads", "width", "parallel", "file", "top", "viewer")
 
 
 def circuit_of(graph: nx.DiGraph | Circuit, registry: Registry | None = None) -> Circuit:

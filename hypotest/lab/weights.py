@@ -19,6 +19,7 @@ class AttentionWeights:
     """Each matrix is [head width, width] and each bias [head width], after an axis of heads for a whole layer.
 
     `o_bias` [width] is the layer's. Scores are multiplied by `scale`. With `qk_normed`, queries and keys pass a norm.
+    With `clip`, queries, keys and values are cut off at that size.
     """
 
     q: Tensor
@@ -33,6 +34,7 @@ class AttentionWeights:
     qk_normed: bool
     norm: Norm
     post_norm: Norm
+    clip: float | None = None
 
 
 @dataclass(frozen=True)
@@ -72,8 +74,9 @@ def weights_of(parts: Parts, site: Site) -> Any:
     (q, q_bias), (k, k_bias), (v, v_bias), (o, o_bias) = *block.ports.values(), block.outputs
     q, k, v, o, q_bias, k_bias, v_bias = (_copied(tensor[site.part]) for tensor in (q, k, v, o, q_bias, k_bias, v_bias))
     norms = block.norm(block.attention_norm), block.post_norm
+    clip = getattr(parts.model.config, "clip_qkv", None)
     return AttentionWeights(
-        q, k, v, o, q_bias, k_bias, v_bias, _copied(o_bias), block.scale, bool(block.qk_norms), *norms
+        q, k, v, o, q_bias, k_bias, v_bias, _copied(o_bias), block.scale, bool(block.qk_norms), *norms, clip
     )
 
 

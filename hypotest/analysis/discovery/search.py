@@ -1,10 +1,13 @@
 """From a task to a hypothesis: attribution, then pruning under exact checks."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
 
+from hypotest.analysis.attribution_graphs.building import Layers, Positions
+from hypotest.analysis.discovery.features import FEATURES, NODES, feature_graph
 from hypotest.analysis.discovery.graphs import edge_graph, node_graph
 from hypotest.analysis.discovery.objective import Objective, Worths
 from hypotest.analysis.discovery.positions import starting_sites
@@ -30,7 +33,8 @@ class Discovery:
     """A circuit that is yet to be tested. `recovery` and `worths` are exact, on the rows that found it.
 
     `fresh` counts the task's pairs that are left to test on; it is None for a generator. With edges, `recovery` is
-    that of the edges alone, and `effects` has what each carries.
+    that of the edges alone, and `effects` has what each carries. For features, the graph's `score`s are estimates,
+    and `recovery` is not measured.
     """
 
     hypothesis: Hypothesis
@@ -58,16 +62,11 @@ def discover(
     which are otherwise given. `edges` goes on to join the sites by edges, from the input to the logits. `progress` gets
     a line for each round. Other options are those of `ht.Lab`.
     """
-    check_count("rows", rows, FEWEST_TO_SEARCH)
     if not isinstance(tolerance, Real) or not 0 < tolerance < WIDEST_TOLERANCE:
         raise InputError(f"tolerance is a share of the gap between 0 and {WIDEST_TOLERANCE}, not {tolerance!r}.")
-    generated = isinstance(task, Task) and task.generated
-    lab = Lab(model, task.take(GENERATED_ROWS + 4 * rows) if generated else task, **options)
-    lab.architecture.check_family("discovery")
-    lab.task.require("corrupt", "discovery")
-    chosen, fresh = search_rows(lab, rows)
-    progress(f"Searching on {len(chosen)} rows")
-    recovery, worths = _pruned(measure := Objective(lab.select(chosen), mlps), tolerance, progress)
+    lab, found_on, fresh = _to_search(model, task, rows, options)
+    progress(f"Searching on {len(lab)} rows")
+    recovery, worths = _pruned(measure := Objective(lab, mlps), tolerance, progress)
     graph, effects, claims, joined = node_graph(worths, mlps), dict[Edge, float](), ["sufficient"], ""
     if edges:
         wiring = wire(measure.lab, worths, mlps, progress)
@@ -75,22 +74,55 @@ def discover(
             worths = measure.worths(kept)
         (graph, effects), recovery = edge_graph(wiring), wiring.recovery
         claims, joined = ["wired", "edges_sufficient"], f" along {counted(len(effects), 'edge')}"
-    found_on = [lab.task.rows[row]["clean"] for row in chosen]
     hypothesis = Hypothesis(
         f"The task {task.name} is done by {size_of(list(worths))}{joined}, with all others taken from the corrupt "
         "prompt.",
-        model=model,
-        task=task,
-        graph=graph,
-        claims=claims,
-        found_on=found_on,
-        metric=options.get("metric"),
-        tokenizer=options.get("tokenizer"),
-        revision=options.get("revision"),
-        dtype=options.get("dtype"),
-        backend=options.get("backend", "auto"),
+        **{"model": model, "task": task, "graph": graph, "claims": claims, "found_on": found_on, **_settings(options)},
     )
-    return Discovery(hypothesis, recovery, worths, found_on, None if generated else fresh, effects)
+    return Discovery(hypothesis, recovery, worths, found_on, fresh, effects)
+
+
+def discover_features(
+    model: Any,
+    task: Task,
+    transcoder: Any,
+    *,
+    rows: int = ROWS,
+    layers: Layers = None,
+    at: Positions = None,
+    nodes: int = NODES,
+    features: int = FEATURES,
+    insist: bool = False,
+    **options: Any,
+) -> Discovery:
+    """`feature_graph` on at most `rows` rows, as a hypothesis. Other options are those of `ht.Lab`."""
+    lab, found_on, fresh = _to_search(model, task, rows, options)
+    graph = feature_graph(lab, transcoder, layers=layers, at=at, nodes=nodes, features=features, insist=insist)
+    groups = [own for _, own in graph.nodes(data="features") if own]
+    joined = f", along {counted(len(graph.edges), 'edge')}" * bool(graph.edges)
+    claims = ["contributes", *["wired"] * bool(graph.edges)]
+    hypothesis = Hypothesis(
+        f"The task {task.name} runs through {counted(sum(map(len, groups)), 'transcoder feature')} in "
+        f"{counted(len(groups), 'group')}{joined}.",
+        **{"model": model, "task": task, "graph": graph, "claims": claims, "found_on": found_on, **_settings(options)},
+    )
+    return Discovery(hypothesis, math.nan, {}, found_on, fresh)
+
+
+def _to_search(model: Any, task: Task, rows: int, options: dict[str, Any]) -> tuple[Lab, list[Prompt], int | None]:
+    """A lab of the rows to search on, their clean prompts, and how many pairs stay fresh."""
+    check_count("rows", rows, FEWEST_TO_SEARCH)
+    generated = isinstance(task, Task) and task.generated
+    lab = Lab(model, task.take(GENERATED_ROWS + 4 * rows) if generated else task, **options)
+    lab.architecture.check_family("discovery")
+    lab.task.require("corrupt", "discovery")
+    chosen, fresh = search_rows(lab, rows)
+    return lab.select(chosen), [lab.task.rows[row]["clean"] for row in chosen], None if generated else fresh
+
+
+def _settings(options: dict[str, Any]) -> dict[str, Any]:
+    """The lab's options that a hypothesis has too."""
+    return {name: options[name] for name in ("metric", "tokenizer", "revision", "dtype", "backend") if name in options}
 
 
 def _pruned(measure: Objective, tolerance: float, progress: Callable[[str], None]) -> tuple[float, Worths]:

@@ -1,7 +1,12 @@
 """A discovery as the text of a hypothesis file. All that comes from the user goes in as a string literal."""
 
+import json
 import os
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
+
+import networkx as nx
 
 from hypotest.analysis.discovery.graphs import edge_attributes
 from hypotest.analysis.discovery.search import Discovery
@@ -11,15 +16,14 @@ from hypotest.data.prompts import Prompt
 
 TEMPLATE = '''"""Found by hypotest discover, and not yet tested: `hypotest run` tests it on other prompts.
 
-On the {rows} rows in found_on, it recovers {recovery:.2f} of the gap. Beside each component is the recovery that the
-circuit loses there without it.{about_edges}
+{about}
 """
 
 {imports}import networkx as nx
 
 import hypotest as ht
 
-graph = nx.{graph}({mlps})
+{transcoder}graph = nx.{graph}({attributes})
 {parts}
 
 discovered = ht.Hypothesis(
@@ -33,6 +37,10 @@ discovered = ht.Hypothesis(
     ],
 )
 '''
+ABOUT = """On the {rows} rows in found_on, it recovers {recovery:.2f} of the gap. Beside each component is the recovery that the
+circuit loses there without it."""
+ABOUT_FEATURES = """Each score estimates the share of the gap that resampling costs, on the {rows} rows in found_on. Each
+weight is what the sender adds to the receiver before its activation function, as a mean over those clean prompts."""
 ABOUT_EDGES = """
 That is with all its components joined in every way. Beside each edge is what noising it costs the whole model."""
 HERE = "Path(__file__).resolve().parent"
@@ -51,14 +59,21 @@ def hypothesis_file(found: Discovery, file: Path, origin: Path | str) -> str:
     if hypothesis.backend == "auto":
         del settings["backend"]
     groups = [name for name, attributes in hypothesis.graph.nodes(data=True) if attributes]
+    transcoder = hypothesis.graph.nodes[groups[0]].get("transcoder")
+    local = transcoder is not None and Path(transcoder).exists()
+    if transcoder is None:
+        about, source = ABOUT + ABOUT_EDGES * bool(found.effects), ""
+        parts = [*(_node(found, name) for name in groups), *(_edge(*one) for one in found.effects.items())]
+    else:
+        about, parts = ABOUT_FEATURES, _of_features(hypothesis.graph)
+        source = f"TRANSCODER = {_beside(Path(transcoder), file) if local else _literal(transcoder)}\n\n"
     return TEMPLATE.format(
-        rows=len(found.found_on),
-        recovery=found.recovery,
-        imports="from pathlib import Path\n\n" * (folder or isinstance(origin, Path)),
-        mlps='mlps="ablated"' * hypothesis.circuit.direct,
-        about_edges=ABOUT_EDGES * bool(found.effects),
+        about=about.format(rows=len(found.found_on), recovery=found.recovery),
+        transcoder=source,
+        imports="from pathlib import Path\n\n" * (folder or local or isinstance(origin, Path)),
+        attributes=", ".join(_arguments(hypothesis.graph.graph)),
         graph=type(hypothesis.graph).__name__,
-        parts="\n".join([*(_node(found, name) for name in groups), *(_edge(*one) for one in found.effects.items())]),
+        parts="\n".join(parts),
         claims=", ".join(map(_literal, hypothesis.claims)),
         statement=_literal(hypothesis.statement),
         model=_beside(Path(hypothesis.model), file) if folder else _literal(hypothesis.model),
@@ -80,6 +95,22 @@ def _edge(edge: Edge, effect: float) -> str:
     attributes = (f"{key}={_literal(value)}" for key, value in edge_attributes(edge).items())
     arguments = ", ".join([_literal(edge.sender), _literal(edge.receiver), *attributes])
     return f"graph.add_edge({arguments})  # {effect:+.3f}"
+
+
+def _of_features(graph: nx.DiGraph) -> list[str]:
+    lines = []
+    for name, attributes in graph.nodes(data=True):
+        if attributes:
+            own = _arguments({key: value for key, value in attributes.items() if key != "transcoder"})
+            listed = [_literal(name), "transcoder=TRANSCODER", *own]
+            lines += ["graph.add_node(", *(f"    {one}," for one in listed), ")"]
+    for sender, receiver, attributes in graph.edges(data=True):
+        lines.append(f"graph.add_edge({', '.join([_literal(sender), _literal(receiver), *_arguments(attributes)])})")
+    return lines
+
+
+def _arguments(attributes: Mapping[str, Any]) -> list[str]:
+    return [f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in attributes.items()]
 
 
 def _beside(path: Path, file: Path) -> str:

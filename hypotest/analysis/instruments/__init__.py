@@ -9,6 +9,7 @@ from hypotest.analysis.instruments.attention import (
 )
 from hypotest.analysis.instruments.direct import attribute_logits
 from hypotest.analysis.instruments.edges import attribute_edges
+from hypotest.analysis.instruments.features import attribute_features
 from hypotest.analysis.instruments.knockout import knock_out_heads, knock_out_layers
 from hypotest.analysis.instruments.lens import lens_tokens, logit_lens, tuned_lens
 from hypotest.analysis.instruments.lens_fitting import fit_tuned_lens
@@ -37,6 +38,7 @@ __all__ = [
     "attention_between",
     "attention_pattern",
     "attribute_edges",
+    "attribute_features",
     "attribute_logits",
     "attribute_neurons",
     "attribute_nodes",

@@ -1,0 +1,79 @@
+"""Whether a graph that was read from a file is of this model and these transcoders."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import networkx as nx
+
+from hypotest.analysis import sae
+from hypotest.core.errors import InputError, located
+from hypotest.core.graph import as_written
+from hypotest.core.sites import split_position
+from hypotest.data.circuits.units import features_by_site
+from hypotest.lab.lab import Lab
+from hypotest.models.names import short_name
+
+OTHER_MODEL = "Name the model on which it was found, with --model (in Python, model=)."
+
+
+def check_fits(graph: nx.DiGraph, lab: Lab, *, insist: bool = False) -> None:
+    """Raise if the graph's file tells of another model or dictionary, or of prompts of another length.
+
+    `insist` skips the comparison of names, for a model or transcoders that go by another. No weights are loaded.
+    """
+    viewer, layers = graph.graph.get("viewer", {}), graph.graph.get("layers")
+    if layers not in (None, lab.architecture.layers):
+        of = f" ({viewer['scan']})" if "scan" in viewer else ""
+        raise InputError(
+            f"the graph{of} is of a model with {layers} layers, and this one has {lab.architecture.layers}. "
+            + OTHER_MODEL
+        )
+    _check_tokens(viewer, lab)
+    for node in as_written(graph).nodes:
+        if (transcoder := node.attributes.get("transcoder")) is not None:
+            if not insist:
+                _check_names(viewer, lab.model.name, sae.loading.name_of(transcoder))
+            with located(f"node {node.name!r}"):
+                for site, features in features_by_site(node).items():
+                    sae.validate_transcoder(transcoder, site, lab.architecture, features)
+        if "ids" in viewer and any(site.at and not split_position(site.at)[0] for site in node.sites):
+            _check_lengths(viewer, lab)
+
+
+def _check_names(viewer: Mapping[str, Any], model: str, transcoder: str) -> None:
+    """`scan` names the model in Neuronpedia's files, and the transcoders in circuit-tracer's."""
+    ours = {"model": [model], "transcoder": [transcoder], "scan": [model, transcoder]}
+    for key, names in ours.items():
+        theirs = viewer.get(key)
+        if theirs and _plain(theirs) not in map(_plain, names):
+            raise InputError(
+                f"the graph is of {theirs} (its {key}), and this is the model {model} with the transcoders "
+                f"{transcoder}. Features mean nothing in another dictionary or model. If only the names differ, pass "
+                "--insist (in Python, insist=True)."
+            )
+
+
+def _plain(name: str) -> str:
+    return short_name(name.partition("@")[0])
+
+
+def _check_tokens(viewer: Mapping[str, Any], lab: Lab) -> None:
+    """Viewers write a newline, a tab and a return as arrows."""
+    tokenizer, arrows = lab.model.tokenizer, str.maketrans("\n\t\r", "⏎→↵")
+    for place, token in enumerate(viewer.get("ids", ())):
+        if token is None:
+            continue
+        theirs, ours = viewer["tokens"][place], tokenizer.decode([token]) if token < len(tokenizer) else None
+        if ours is None or ours.translate(arrows).strip() != theirs.translate(arrows).strip():
+            here = "does not exist" if ours is None else f"is {ours!r}"
+            raise InputError(f"the graph's token {token} is {theirs!r}, and in this tokenizer it {here}. {OTHER_MODEL}")
+
+
+def _check_lengths(viewer: Mapping[str, Any], lab: Lab) -> None:
+    length = len(viewer["tokens"]) - (viewer["positions"][0] == "BOS")
+    for row in lab.rows.tolist():
+        if (own := (encoded := lab.prompts.encoded[row]).length - encoded.bos) != length:
+            raise InputError(
+                f"{lab.task.place(row)} has {own} tokens, and the graph's prompt {viewer['prompt']!r} has {length}, so "
+                "its positions would mean other tokens. Give prompts of that shape, or name the nodes' positions."
+            )
