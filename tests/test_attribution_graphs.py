@@ -1,12 +1,7 @@
 """Attribution graphs against plain autograd on the Hugging Face model, with hooks that freeze it."""
 
-import itertools
-import json
-
-import networkx as nx
 import pytest
 import torch
-from transformers import AttentionInterface
 
 import hypotest as ht
 from hypotest.analysis.attribution_graphs import influence
@@ -50,7 +45,9 @@ class Plain:
         model, paths = tiny_model(family), next(one for one in FAMILIES if one.model_type == family)
         self.transcoders, self.written, self.inputs = transcoders.layers, {}, {}
         for name, module in model.named_modules():
-            if "Norm" in type(module).__name__ and not name.endswith(("q_norm", "k_norm", "q_layernorm", "k_layernorm")):
+            if "Norm" in type(module).__name__ and not name.endswith(
+                ("q_norm", "k_norm", "q_layernorm", "k_layernorm")
+            ):
                 module.register_forward_hook(self.frozen_norm)
         model.get_input_embeddings().register_forward_hook(lambda _, __, out: self.written.setdefault(-1, out))
         for layer, block in enumerate(model.get_submodule(paths.blocks)):
@@ -108,7 +105,11 @@ class Plain:
         weights, places = torch.zeros(len(nodes), len(nodes)), [self.written[n] for n in range(-1, LAYERS)]
         for number, node in enumerate(nodes):
             if node.kind in ("feature", "logit"):
-                value = output(node) if node.kind == "logit" else self.before_activation(node.layer)[node.place, node.number]
+                value = (
+                    output(node)
+                    if node.kind == "logit"
+                    else self.before_activation(node.layer)[node.place, node.number]
+                )
                 gradients = torch.autograd.grad(value, places, retain_graph=True, materialize_grads=True)
                 weights[number] = written.flatten(1) @ torch.cat(gradients).flatten()
         return weights
@@ -118,7 +119,9 @@ def assert_matches_autograd(family, transcoders, monkeypatch):
     lab = lab_of(family)
     graph = ht.attribution_graph(lab, transcoders, row=1)
     plain = Plain(family, transcoders, lab.prompts.encoded[1].prompts["clean"], monkeypatch)
-    active = [[n, t + 1, f] for n in transcoders.layers for t, f in (plain.before_activation(n)[1:] > 0).nonzero().tolist()]
+    active = [
+        [n, t + 1, f] for n in transcoders.layers for t, f in (plain.before_activation(n)[1:] > 0).nonzero().tolist()
+    ]
     assert [[node.layer, node.place, node.number] for node in graph.nodes if node.kind == "feature"] == active
     expected = plain.weights(graph.nodes, lambda node: plain.logits[node.number] - plain.logits.mean())
     assert expected.abs().max() > 0.1
@@ -149,14 +152,18 @@ def test_the_edges_into_a_node_and_its_bias_sum_to_its_value():
     graph, logits = ht.attribution_graph(lab, transcoders, row=0), lab.logits(lab.read("logits", rows=[0]))[0]
     for node, total in zip(graph.nodes, graph.weights.sum(1).tolist(), strict=True):
         if node.kind == "feature":
-            assert total + transcoders.layers[node.layer].encoder_bias[node.number] == pytest.approx(node.activation, abs=1e-4)
+            assert total + transcoders.layers[node.layer].encoder_bias[node.number] == pytest.approx(
+                node.activation, abs=1e-4
+            )
         if node.kind == "logit":
             assert total == pytest.approx(float(logits[node.number] - logits.mean()), abs=1e-4)
 
 
 def lined_up_task():
     rows = [("w1 w2 w3", "w1 w7 w3"), ("w4 w5 w3", "w4 w9 w3"), ("w8 w6 w2", "w8 w1 w2")]
-    return ht.Task({"clean": c, "corrupt": x, "answer": f"w{n}", "foil": "w20", "@A": 1} for n, (c, x) in enumerate(rows))
+    return ht.Task(
+        {"clean": c, "corrupt": x, "answer": f"w{n}", "foil": "w20", "@A": 1} for n, (c, x) in enumerate(rows)
+    )
 
 
 def test_over_a_task_weights_and_changes_are_means(monkeypatch):
@@ -168,7 +175,8 @@ def test_over_a_task_weights_and_changes_are_means(monkeypatch):
         metric = clean.logits[row.answers[0][0]] - clean.logits[row.foils[0][0]]
         own, other = (clean.weights(graph.nodes, lambda _, m=metric: m, run.vectors) for run in (clean, corrupt))
         active = [
-            n.kind != "feature" or any(run.before_activation(n.layer)[n.place, n.number] > 0 for run in (clean, corrupt))
+            n.kind != "feature"
+            or any(run.before_activation(n.layer)[n.place, n.number] > 0 for run in (clean, corrupt))
             for n in graph.nodes
         ]
         weights, changes = weights + own / 3, changes + (own - other) * torch.tensor(active)[:, None] / 3
@@ -236,7 +244,12 @@ def test_discovered_groups_have_the_graphs_weights():
 
 @pytest.mark.parametrize(
     ("options", "message"),
-    [({"max_features": 0}, "max_features"), ({"at": "nowhere"}, "position"), ({"layers": []}, "empty"), ({"layers": 7}, "m7|7")],
+    [
+        ({"max_features": 0}, "max_features"),
+        ({"at": "nowhere"}, "position"),
+        ({"layers": []}, "empty"),
+        ({"layers": 7}, "m7|7"),
+    ],
 )
 def test_bad_options(options, message):
     with pytest.raises(ht.InputError, match=message):

@@ -63,7 +63,11 @@ def main(
     features = [[node.layer, node.place, node.number] for node in graph.nodes if node.kind == "feature"]
     if features != peer["features"].tolist():
         raise SystemExit("The two graphs have different features.")
-    difference, theirs, pruned = float((graph.weights - peer["weights"]).abs().max()), min(peer["seconds"]), graph.pruned()
+    difference, theirs, pruned = (
+        float((graph.weights - peer["weights"]).abs().max()),
+        min(peer["seconds"]),
+        graph.pruned(),
+    )
     print("| Features | Edges | Peer, s | Ours, s | Ratio | Largest difference | Largest weight |")
     print("|---" * 7 + "|")
     print(

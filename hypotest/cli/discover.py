@@ -28,7 +28,9 @@ def discover(
     edges: Annotated[bool, Option("--edges", help="Find the edges and ports too, from input to logits.")] = False,
     features: Annotated[bool, Option("--features", help="Find groups of the features of --transcoder.")] = False,
     transcoder: targets.Transcoder = None,
-    layers: Annotated[list[int] | None, Option("--layer", metavar="N", help="With --features: a layer to search.")] = None,
+    layers: Annotated[
+        list[int] | None, Option("--layer", metavar="N", help="With --features: a layer to search.")
+    ] = None,
     at: Annotated[str | None, Option(metavar="A,B", help="With --features: the positions to search.")] = None,
     insist: targets.Insist = False,
     rows: Annotated[int, Option(metavar="N", help="Search on at most this many exploration rows.")] = 64,
@@ -68,7 +70,9 @@ def discover(
         tables, summary = [_features(found)], f"Effects are estimates, on the {len(found.found_on)} rows searched."
     else:
         settings["progress"] = lambda line: console(stderr=True).print(text(line, "dim"))
-        found = discovery.discover(model or options.GPT2, given, tolerance=tolerance, mlps=mlps, edges=edges, **settings)
+        found = discovery.discover(
+            model or options.GPT2, given, tolerance=tolerance, mlps=mlps, edges=edges, **settings
+        )
         tables = [_nodes(found), *[_edges(found)] * edges]
         summary = f"Recovery on the {len(found.found_on)} rows searched: {found.recovery:.2f}."
     note_read(found.found_on)
@@ -121,5 +125,7 @@ def _features(found: Discovery) -> Table:
         if node:
             rows.add_row(text(name), text(len(node["features"])), text(""), text(number(node["score"])))
     for sender, receiver, edge in graph.edges(data=True):
-        rows.add_row(text(f"{sender} -> {receiver}"), text(""), *(text(number(edge[key])) for key in ("weight", "score")))
+        rows.add_row(
+            text(f"{sender} -> {receiver}"), text(""), *(text(number(edge[key])) for key in ("weight", "score"))
+        )
     return rows

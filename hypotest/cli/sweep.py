@@ -40,7 +40,9 @@ def sweep(
     prompts: options.Prompts = None,
     columns: options.Columns = None,
     task: options.TaskName = None,
-    sentence: Annotated[str | None, _text("TEXT", "lens-tokens, pattern, qk, ov, features: read this, not a task.")] = None,
+    sentence: Annotated[
+        str | None, _text("TEXT", "lens-tokens, pattern, qk, ov, features: read this, not a task.")
+    ] = None,
     limit: Annotated[
         int | None, count("Exploration rows to use. Default: all of a file's, or 32 (probes: 128).")
     ] = None,

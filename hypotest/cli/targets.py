@@ -75,7 +75,9 @@ def hypotheses_of(
     return found
 
 
-def _from_circuit(path: Path, task: Task | None, top: int | None, plugins: list[str], transcoder: str | None) -> Hypothesis:
+def _from_circuit(
+    path: Path, task: Task | None, top: int | None, plugins: list[str], transcoder: str | None
+) -> Hypothesis:
     from hypotest.data.circuits.files import read_circuit
     from hypotest.experiments.hypothesis import Hypothesis
 

@@ -76,7 +76,10 @@ class AttributionGraph:
         weights, changes, edges = (matrix[kept[:, None], kept] for matrix in (self.weights, self.changes, edges))
         return replace(
             self,
-            nodes=[self.nodes[node]._replace(influence=shares[node]) for node in kept.tolist()],
+            nodes=[
+                self.nodes[node]._replace(influence=None if self.outputs[node] else shares[node])
+                for node in kept.tolist()
+            ],
             weights=weights * edges,
             changes=changes * edges,
             viewer=self.viewer | {"node_threshold": node_threshold},

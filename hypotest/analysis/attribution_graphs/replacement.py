@@ -119,10 +119,14 @@ class Replacement:
         """Each layer's features, as it numbers them in the runs and reads their decoders."""
         start = numbers = 0
         for layer, attached in self.attached.items():
-            keys = [run.places[run.active[layer].tokens] * attached.size + run.active[layer].features for run in self.runs]
+            keys = [
+                run.places[run.active[layer].tokens] * attached.size + run.active[layer].features for run in self.runs
+            ]
             distinct = torch.cat(keys).unique()
             used = (indices := distinct % attached.size).unique()
-            if (numbers := numbers + len(used) * attached.transcoder.outputs * self.lab.architecture.width) > MOST_DECODER_NUMBERS:
+            if (
+                numbers := numbers + len(used) * attached.transcoder.outputs * self.lab.architecture.width
+            ) > MOST_DECODER_NUMBERS:
                 raise InputError("the active features' decoders take over 4 GB. Use fewer rows, layers or positions.")
             self.decoders[layer] = attached.transcoder.rows(used.tolist())
             for run, own in zip(self.runs, keys, strict=True):
@@ -149,7 +153,9 @@ class Replacement:
         """[sides, nodes, readers]: what each node from the layer `lowest` up gives to readers, as `backward` takes them."""
         found = readers.new_zeros(self.sides, self.size, len(readers))
         places = run.places[: token + 1]
-        for layer, gradients in backward(self.blocks, run.frozen, self.lab.architecture.parallel, token, layers, readers):
+        for layer, gradients in backward(
+            self.blocks, run.frozen, self.lab.architecture.parallel, token, layers, readers
+        ):
             into = found[..., : len(gradients)]
             start = self.first_token if layer < 0 else self.first_error + layer * len(self.positions)
             vectors = (run.embeddings if layer < 0 else run.errors[layer])[:, : token + 1]

@@ -30,7 +30,9 @@ def _kept(contents: Contents, top: int | None, pinned: bool) -> set[int]:
     if pinned and not (kept := {*contents.pinned, *(number for _, own in contents.supernodes for number in own)}):
         raise InputError("it pins no node, and has no supernode.")
     if top is not None:
-        ranked = [(units[n].influence, n) for n in kept if units[n].kind == "feature" and units[n].influence is not None]
+        ranked = [
+            (units[n].influence, n) for n in kept if units[n].kind == "feature" and units[n].influence is not None
+        ]
         if top > len(ranked):
             raise InputError(f"top={top} asks for more than the {counted(len(ranked), 'feature')} with an influence.")
         kept = {number for _, number in sorted(ranked)[:top]}

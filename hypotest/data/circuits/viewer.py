@@ -12,9 +12,24 @@ from hypotest.core.errors import InputError, choose, located
 from hypotest.core.sites import parse_position
 from hypotest.data.circuits.units import Link, Unit
 
-KINDS = {"cross layer transcoder": "feature", "mlp reconstruction error": "error", "embedding": "token", "logit": "logit"}
+KINDS = {
+    "cross layer transcoder": "feature",
+    "mlp reconstruction error": "error",
+    "embedding": "token",
+    "logit": "logit",
+}
 # What circuit-tracer puts before a prompt: the BOS or, for a tokenizer without one, its padding or end token.
-STARTS = ("<bos>", "<s>", "<|endoftext|>", "<|begin_of_text|>", "<|startoftext|>", "<|im_end|>", "<pad>", "<eos>", "</s>")
+STARTS = (
+    "<bos>",
+    "<s>",
+    "<|endoftext|>",
+    "<|begin_of_text|>",
+    "<|startoftext|>",
+    "<|im_end|>",
+    "<pad>",
+    "<eos>",
+    "</s>",
+)
 
 
 class _Own(TypedDict, total=False):

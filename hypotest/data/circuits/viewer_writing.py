@@ -38,7 +38,9 @@ def to_json(graph: nx.DiGraph, slug: str) -> bytes:
     groups = {name: [unit.name for unit in own] for name, own in units.items() if own[0].name != name or own[1:]}
     groups = {name: ids for name, ids in viewer.get("supernodes", {}).items() if every.keys() >= {*ids}} | groups
     pinned = [name for name in viewer.get("pinned", ()) if name in every]
-    target = max((unit for unit in every.values() if unit.kind == "logit"), key=lambda u: u.activation or 0, default=None)
+    target = max(
+        (unit for unit in every.values() if unit.kind == "logit"), key=lambda u: u.activation or 0, default=None
+    )
     own = {key: viewer[key] for key in ("model", "transcoder", "rows") if key in viewer} | {"positions": positions}
     transcoders = (data["transcoder"] for data in notes.values() if "transcoder" in data)
     data = {
@@ -64,7 +66,9 @@ def to_json(graph: nx.DiGraph, slug: str) -> bytes:
     return json.dumps(data).encode()
 
 
-def _units(node: Node, notes: Mapping[str, Any], viewer: Mapping[str, Any], positions: list[str], layers: int) -> Iterator[Unit]:
+def _units(
+    node: Node, notes: Mapping[str, Any], viewer: Mapping[str, Any], positions: list[str], layers: int
+) -> Iterator[Unit]:
     """A token's id is in the name of its node, or of its supernode's members, if the graph came from a prompt."""
     if stray := node.attributes.keys() - {"features", "transcoder", "error"}:
         raise InputError(f"the viewer's JSON cannot hold {min(stray)}.")
@@ -88,7 +92,9 @@ def _units(node: Node, notes: Mapping[str, Any], viewer: Mapping[str, Any], posi
             yield Unit("error" if node.attributes.get("error") else "mlp", site.layer, place, -1, *noted)
 
 
-def _links(graph: nx.DiGraph, units: dict[str, list[Unit]], viewer: Mapping[str, Any]) -> Iterator[tuple[str, str, float]]:
+def _links(
+    graph: nx.DiGraph, units: dict[str, list[Unit]], viewer: Mapping[str, Any]
+) -> Iterator[tuple[str, str, float]]:
     """Supernodes that were read from a file have their own links. Another edge is spread evenly over its pairs."""
     owner = {unit.name: name for name, own in units.items() for unit in own}
     edges = {(str(sender), str(receiver)) for sender, receiver in graph.edges()}
