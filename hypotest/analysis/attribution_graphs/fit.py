@@ -32,7 +32,7 @@ def check_fits(graph: nx.DiGraph, lab: Lab, *, insist: bool = False) -> None:
     for node in as_written(graph).nodes:
         if (transcoder := node.attributes.get("transcoder")) is not None:
             if not insist:
-                _check_names(viewer, lab.model.name, sae.loading.name_of(transcoder))
+                _check_names(viewer, lab.model.name, sae.name_of(transcoder))
             with located(f"node {node.name!r}"):
                 for site, features in features_by_site(node).items():
                     sae.validate_transcoder(transcoder, site, lab.architecture, features)

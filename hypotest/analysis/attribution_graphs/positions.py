@@ -16,7 +16,7 @@ def token_positions(lab: Lab, first: Sequence[str], named: bool) -> tuple[list[s
     """
     names = [*first, "END", *(name for name in lab.task.positions if named and lab.prompts.single(name))]
     tokens = {name: lab.positions(name).tolist() for name in reversed(dict.fromkeys(names))}
-    lined_up = len({shape for shape in lab.shapes()}) == 1
+    lined_up = len(set(lab.shapes())) == 1
     rows, seen = {}, defaultdict(list)
     for number, row in enumerate(lab.rows.tolist()):
         encoded, own = lab.prompts.encoded[row], {found[number]: name for name, found in tokens.items()}

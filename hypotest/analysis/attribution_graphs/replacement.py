@@ -150,7 +150,7 @@ class Replacement:
         return rows
 
     def inputs(self, run: Run, token: int, layers: Tensor, readers: Tensor, lowest: int = -1) -> Tensor:
-        """[sides, nodes, readers]: what each node from the layer `lowest` up gives to readers, as `backward` takes them."""
+        """[sides, nodes, readers]: what each node from the layer `lowest` up gives to `backward`'s readers."""
         found = readers.new_zeros(self.sides, self.size, len(readers))
         places = run.places[: token + 1]
         for layer, gradients in backward(
@@ -170,7 +170,7 @@ class Replacement:
         return found
 
     def products(self, run: Run, source: int, layer: int, gradients: Tensor) -> Tensor:
-        """[active, readers]: gradients [readers, first tokens, width] at an MLP, times the decoders of a layer's features."""
+        """[active, readers]: gradients [readers, first tokens, width] at an MLP, times `source`'s decoders."""
         tokens = gradients.shape[1]
         counts = run.active[source].tokens.bincount(minlength=tokens)[:tokens].tolist()
         decoders = self.decoders[source][run.slots[source][: sum(counts)], layer - source]

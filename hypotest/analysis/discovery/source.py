@@ -37,10 +37,10 @@ discovered = ht.Hypothesis(
     ],
 )
 '''
-ABOUT = """On the {rows} rows in found_on, it recovers {recovery:.2f} of the gap. Beside each component is the recovery that the
-circuit loses there without it."""
-ABOUT_FEATURES = """Each score estimates the share of the gap that resampling costs, on the {rows} rows in found_on. Each
-weight is what the sender adds to the receiver before its activation function, as a mean over those clean prompts."""
+ABOUT = """On the {rows} rows in found_on, it recovers {recovery:.2f} of the gap. Beside each component is the
+recovery that the circuit loses there without it."""
+ABOUT_FEATURES = """Each score estimates the share of the gap that resampling costs, on the rows in found_on.
+Each weight is what the sender adds to the receiver before its activation function, on average on the clean prompts."""
 ABOUT_EDGES = """
 That is with all its components joined in every way. Beside each edge is what noising it costs the whole model."""
 HERE = "Path(__file__).resolve().parent"

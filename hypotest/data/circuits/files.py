@@ -85,7 +85,7 @@ def write_circuit(
         graph.graph |= {key: value for key, value in given.items() if value is not None}
         as_written(graph)
         if suffix == ".json" and viewer_writing.has_features(graph):
-            content = viewer_writing.to_json(graph, Path(path).stem)
+            content: str | bytes = viewer_writing.to_json(graph, Path(path).stem)
         else:
             content = mib.to_json(graph) if suffix == ".json" else graphs.to_graphml(graph)
     write_atomically(Path(path), content)

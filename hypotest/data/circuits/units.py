@@ -61,7 +61,7 @@ def attributes_of(units: Sequence[Unit], positions: Sequence[str], transcoder: A
 def graph_of(
     units: Sequence[Unit], links: Iterable[Link], layers: int | None, viewer: dict[str, Any], transcoder: Any
 ) -> nx.DiGraph:
-    """A node for each unit, in order. The graph's attribute `viewer` holds `positions`, and what else a viewer needs."""
+    """A node for each unit, in order. The attribute `viewer` holds `positions`, and what else a viewer needs."""
     graph, names = nx.DiGraph(viewer=viewer), [unit.name for unit in units]
     if layers is not None:
         graph.graph["layers"] = layers

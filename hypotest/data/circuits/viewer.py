@@ -183,7 +183,7 @@ def _layers(units: list[Unit]) -> int | None:
 def _described(metadata: _Metadata, units: list[Unit]) -> dict[str, Any]:
     tokens, own = metadata["prompt_tokens"], {k: v for k, v in metadata.get("hypotest", {}).items() if k != "mlps"}
     bos = tokens[0].lower() in STARTS
-    positions = [*["BOS"] * bos, *map(str, range(len(tokens) - bos))][:-1] + ["END"]
+    positions = [*("BOS" if place < bos else str(place - bos) for place in range(len(tokens) - 1)), "END"]
     viewer: dict[str, Any] = {"scan": metadata["scan"], "prompt": metadata["prompt"], "tokens": tokens}
     viewer |= {"positions": positions, "node_threshold": metadata.get("node_threshold")}
     if isinstance(transcoder := (metadata.get("info") or {}).get("transcoder_set"), str):

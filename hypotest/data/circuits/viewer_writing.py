@@ -20,7 +20,7 @@ def has_features(graph: nx.DiGraph) -> bool:
     return "viewer" in graph.graph or any("transcoder" in data for data in graph.nodes.values())
 
 
-def to_json(graph: nx.DiGraph, slug: str) -> bytes:
+def to_json(graph: nx.DiGraph, slug: str) -> str:
     """A graph that came from no file or prompt has its positions' names in place of tokens."""
     nodes, viewer = as_written(graph).nodes, graph.graph.get("viewer", {})
     if "layers" not in graph.graph:
@@ -63,7 +63,7 @@ def to_json(graph: nx.DiGraph, slug: str) -> bytes:
         "nodes": [_entry(unit, unit is target) for unit in every.values()],
         "links": [{"source": s, "target": r, "weight": weight} for s, r, weight in _links(graph, units, viewer)],
     }
-    return json.dumps(data).encode()
+    return json.dumps(data)
 
 
 def _units(
