@@ -28,7 +28,7 @@ def write_transcoders(lab: ht.Lab, folder: Path, active: int, skip: bool) -> Non
     for layer in range(lab.architecture.layers):
         encoder, decoder = torch.randn(2, SIZE, width, generator=generator) / width**0.5
         stream, norm = lab.read(f"resid{layer}.mid")[0, 1:], lab.weights(f"m{layer}").norm
-        values = (norm.centred(stream) / norm.scale(stream)) @ encoder.T
+        values = (norm.centred(stream) / norm.scale(stream) * norm.gain + norm.bias) @ encoder.T
         cut = values.flatten().topk(active * len(stream) + 1).values[-2:].mean()
         tensors = {"W_enc": encoder.clone(), "W_dec": 4 * decoder, "b_enc": (-cut).repeat(SIZE)}
         tensors["b_dec"] = 0.1 * torch.randn(width, generator=generator)
@@ -37,7 +37,7 @@ def write_transcoders(lab: ht.Lab, folder: Path, active: int, skip: bool) -> Non
         save_file(tensors, folder / f"layer_{layer}.safetensors")
     (folder / "config.yaml").write_text(
         "model_name: gpt2\nmodel_kind: transcoder_set\n"
-        "feature_input_hook: ln2.hook_normalized\nfeature_output_hook: hook_mlp_out\n"
+        "feature_input_hook: mlp.hook_in\nfeature_output_hook: hook_mlp_out\n"
     )
 
 
@@ -61,8 +61,8 @@ def main(
         subprocess.run([python, Path(__file__).with_name("with_circuit_tracer.py"), folder], check=True)
         peer = load_file(folder / "graph.safetensors")
     features = [[node.layer, node.place, node.number] for node in graph.nodes if node.kind == "feature"]
-    if features != peer["features"].tolist():
-        raise SystemExit("The two graphs have different features.")
+    if not features or features != peer["features"].tolist():
+        raise SystemExit("The two graphs have different features, or none.")
     difference, theirs, pruned = (
         float((graph.weights - peer["weights"]).abs().max()),
         min(peer["seconds"]),

@@ -15,7 +15,7 @@ from safetensors.torch import save_file
 def main(folder: Path) -> None:
     job, cpu = json.loads((folder / "job.json").read_text()), torch.device("cpu")
     paths = {layer: str(folder / f"layer_{layer}.safetensors") for layer in range(job["layers"])}
-    hooks = {"feature_input_hook": "ln2.hook_normalized", "feature_output_hook": "hook_mlp_out"}
+    hooks = {"feature_input_hook": "mlp.hook_in", "feature_output_hook": "hook_mlp_out"}
     transcoders = load_transcoder_set(paths, "random", device=cpu, lazy_encoder=False, lazy_decoder=False, **hooks)
     model = ReplacementModel.from_pretrained_and_transcoders("gpt2", transcoders, device=cpu)
     attribute(job["warm_up"], model, batch_size=8, max_feature_nodes=8)

@@ -38,7 +38,8 @@ def check(
         seed, plugins=plugins or (), prompts=test_prompts, revision=revision, dtype=dtype, backend=backend
     )
     crashed = False
-    targets.check_files_fit(hypotheses := session.on_models(hypotheses, models or ()), plugins or [], insist)
+    hypotheses = session.on_models(hypotheses, models or ())
+    targets.check_files_fit(hypotheses, plugins or [], insist, activations=False)
     for name, hypothesis in hypotheses.items():
         plan = session.plan(name, hypothesis)
         crashed |= bool(plan.crashes)

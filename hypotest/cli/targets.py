@@ -26,7 +26,7 @@ Models = Annotated[
 Keywords = Annotated[str, Option("-k", metavar="EXPR", help="Keep the hypotheses whose names match, as in pytest.")]
 Top = Annotated[int | None, Option(metavar="N", help="For a circuit file: keep the N strongest edges, or features.")]
 Transcoder = Annotated[str | None, Option(metavar="NAME", help="For a graph of features: a folder or a hub name.")]
-Insist = Annotated[bool, Option("--insist", help="With --transcoder: go on where names or settings do not match.")]
+Insist = Annotated[bool, Option("--insist", help="With --transcoder: go on where the names do not match.")]
 
 
 def task_of(
@@ -91,7 +91,7 @@ def _from_circuit(
     return Hypothesis(statement, task=task, graph=graph, claims=claims).replace(place=str(path))
 
 
-def check_files_fit(hypotheses: dict[str, Hypothesis], plugins: list[str], insist: bool) -> None:
+def check_files_fit(hypotheses: dict[str, Hypothesis], plugins: list[str], insist: bool, activations: bool) -> None:
     """Each attribution graph must be of its hypothesis's model and transcoders."""
     from hypotest.analysis.attribution_graphs import check_fits
     from hypotest.lab.lab import Lab
@@ -100,4 +100,4 @@ def check_files_fit(hypotheses: dict[str, Hypothesis], plugins: list[str], insis
         if "viewer" in one.graph.graph:
             with located(one.place):
                 settings = {"metric": one.metric, "tokenizer": one.tokenizer, "plugins": plugins, **one.model_options}
-                check_fits(one.graph, Lab(one.model, one.task, **settings), insist=insist)
+                check_fits(one.graph, Lab(one.model, one.task, **settings), insist=insist, activations=activations)

@@ -1,6 +1,7 @@
 """Whether a graph that was read from a file is of this model and these transcoders."""
 
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 import networkx as nx
@@ -9,17 +10,18 @@ from hypotest.analysis import sae
 from hypotest.core.errors import InputError, located
 from hypotest.core.graph import as_written
 from hypotest.core.sites import split_position
-from hypotest.data.circuits.units import features_by_site
+from hypotest.data.circuits.units import Unit, features_by_site
 from hypotest.lab.lab import Lab
 from hypotest.models.names import short_name
 
 OTHER_MODEL = "Name the model on which it was found, with --model (in Python, model=)."
 
 
-def check_fits(graph: nx.DiGraph, lab: Lab, *, insist: bool = False) -> None:
+def check_fits(graph: nx.DiGraph, lab: Lab, *, insist: bool = False, activations: bool = True) -> None:
     """Raise if the graph's file tells of another model or dictionary, or of prompts of another length.
 
-    `insist` skips the comparison of names, for a model or transcoders that go by another. No weights are loaded.
+    `insist` skips the comparison of names, for a model or transcoders that go by another. `activations` runs the
+    file's prompt, to see that its features are about as active as it says. Nothing else loads any weights.
     """
     viewer, layers = graph.graph.get("viewer", {}), graph.graph.get("layers")
     if layers not in (None, lab.architecture.layers):
@@ -38,6 +40,33 @@ def check_fits(graph: nx.DiGraph, lab: Lab, *, insist: bool = False) -> None:
                     sae.validate_transcoder(transcoder, site, lab.architecture, features)
         if "ids" in viewer and any(site.at and not split_position(site.at)[0] for site in node.sites):
             _check_lengths(viewer, lab)
+    if activations and None not in viewer.get("ids", [None]):
+        _check_activations(graph, lab.on_tokens([viewer["ids"]]))
+
+
+def _check_activations(graph: nx.DiGraph, lab: Lab) -> None:
+    """Half of them must be within a factor of 2, which leaves room for rounding and for a feature at its threshold."""
+    viewer, ratios = graph.graph["viewer"], []
+    loaded = cache(lambda transcoder: sae.load_transcoders(transcoder, lab.model.device))
+    attached = cache(lambda transcoder, site: sae.attach_transcoder(lab, loaded(transcoder), site, insist=True))
+    for node in as_written(graph).nodes:
+        for site, features in features_by_site(node).items() if "transcoder" in node.attributes else ():
+            if not features or site.at not in viewer["positions"]:
+                continue
+            place, dictionary = (
+                viewer["positions"].index(site.at),
+                attached(node.attributes["transcoder"], site.component),
+            )
+            found = dictionary.encode(lab.read(dictionary.reads)[:, place], features)[0].tolist()
+            for feature, activation in zip(features, found, strict=True):
+                member = viewer.get("members", {}).get(Unit("feature", site.layer, place, feature).name)
+                if stated := member[1] if member else graph.nodes.get(node.name, {}).get("weight"):
+                    ratios.append(activation / stated)
+    if 2 * (alike := sum(0.5 <= ratio <= 2 for ratio in ratios)) < len(ratios):
+        raise InputError(
+            f"on the graph's own prompt, only {alike} of {len(ratios)} features are about as active as its file says, "
+            "so it is of another dictionary or model. Name those that it was made with (--transcoder, --model)."
+        )
 
 
 def _check_names(viewer: Mapping[str, Any], model: str, transcoder: str) -> None:

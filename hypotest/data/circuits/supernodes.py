@@ -61,13 +61,16 @@ def _members(contents: Contents, kept: set[int]) -> dict[str, list[int]]:
 
 
 def _group(graph: nx.DiGraph, contents: Contents, members: dict[str, list[int]], transcoder: Any) -> None:
-    """Merge each supernode's nodes, and sum their links, which stay in the `viewer` attribute as they were.
+    """Merge each supernode's nodes, and sum their links, all of which stay in the `viewer` attribute too.
 
     Where that makes a cycle, the edges against the order of the nodes' mean layers are left out.
     """
     units, viewer = contents.units, graph.graph["viewer"]
     owner = {units[number].name: name for name, own in members.items() for number in own}
     viewer["links"] = [list(link) for link in graph.edges(data="weight") if link[0] in owner or link[1] in owner]
+    viewer["members"] = {
+        unit.name: [unit.label, unit.activation, unit.influence] for unit in units if unit.name in owner
+    }
     graph.remove_nodes_from(owner)
     depth = {unit.name: float(unit.layer) for unit in units}
     for name, own in members.items():

@@ -103,11 +103,12 @@ def contents_of(data: Any) -> Contents:
     metadata, choices = file["metadata"], file.get("qParams") or {}
     if (version := metadata.get("schema_version") or 0) not in (0, 1):
         raise InputError(f"its schema_version is {version}, and hypotest reads 0 and 1.")
+    paired = bool(version) or all(_looks_paired(node) for node in file["nodes"])
     units, numbers = list[Unit](), dict[str, list[int]]()
     labels, whole = dict(choices.get("clerps") or ()), set(metadata.get("hypotest", {}).get("mlps", ()))
     for node in file["nodes"]:
         with located(f"node {(name := node['node_id'])!r}"):
-            unit = _unit(node, version, len(metadata["prompt_tokens"]))
+            unit = _unit(node, paired, len(metadata["prompt_tokens"]))
         numbers.setdefault(name, []).append(len(units))
         units.append(unit._replace(kind="mlp" if name in whole else unit.kind, label=labels.get(name, unit.label)))
     if len({unit.name for unit in units}) < len(units):
@@ -128,7 +129,27 @@ def contents_of(data: Any) -> Contents:
     )
 
 
-def _unit(node: _Node, version: int, length: int) -> Unit:
+def _unpaired(number: int) -> tuple[int, int]:
+    """The layer and the index whose Cantor pairing this is."""
+    diagonal = (math.isqrt(8 * number + 1) - 1) // 2
+    index = number - diagonal * (diagonal + 1) // 2
+    return diagonal - index, index
+
+
+def _in_id(node: _Node) -> int | None:
+    """The middle of an id LAYER_NUMBER_POSITION."""
+    found = re.fullmatch(rf"{re.escape(str(node['layer']))}_(\d{{1,18}})_{node['ctx_idx']}", node["node_id"])
+    return int(found[1]) if found else None
+
+
+def _looks_paired(node: _Node) -> bool:
+    """Some files pair their features, state no schema, and have ids of another form."""
+    if KINDS.get(node["feature_type"]) != "feature":
+        return True
+    return _in_id(node) is None and str(_unpaired(max(node.get("feature") or 0, 0))[0]) == str(node["layer"])
+
+
+def _unit(node: _Node, paired: bool, length: int) -> Unit:
     choose("feature_type", node["feature_type"], KINDS)
     kind, place, number = KINDS[node["feature_type"]], node["ctx_idx"], node.get("feature")
     if place >= length:
@@ -136,16 +157,15 @@ def _unit(node: _Node, version: int, length: int) -> Unit:
     if kind != "token" and not str(node["layer"]).isdecimal():
         raise InputError(f"its layer is a number from 0, not {node['layer']!r}.")
     layer = -1 if kind == "token" else int(node["layer"]) - (kind == "logit")
-    in_id = re.fullmatch(rf"{re.escape(str(node['layer']))}_(\d{{1,18}})_{place}", node["node_id"])
+    in_id = _in_id(node)
     if kind == "error":
         number = -1
-    elif kind == "feature" and version and number is not None and number >= 0:
-        diagonal = (math.isqrt(8 * number + 1) - 1) // 2  # undoes the Cantor pairing
-        number -= diagonal * (diagonal + 1) // 2
-        if diagonal - number != layer or (in_id and int(in_id[1]) != number):
-            raise InputError(f"its feature means {number} of layer {diagonal - number}, and its id or layer differs.")
-    elif in_id or kind == "token":
-        number = int(in_id[1]) if in_id else -1
+    elif kind == "feature" and paired and number is not None and number >= 0:
+        own_layer, number = _unpaired(number)
+        if own_layer != layer or in_id not in (None, number):
+            raise InputError(f"its feature means {number} of layer {own_layer}, and its id or layer differs.")
+    elif in_id is not None or kind == "token":
+        number = -1 if in_id is None else in_id
     if number is None or (kind == "feature" and number < 0):
         raise InputError("neither its feature nor its id says which it is.")
     activation = node.get("token_prob") if kind == "logit" else node.get("activation")
@@ -155,22 +175,30 @@ def _unit(node: _Node, version: int, length: int) -> Unit:
 def _links(links: list[_Link], numbers: Mapping[str, list[int]], units: list[Unit]) -> Iterator[Link]:
     """An error once had the id 0_LAYER_POSITION, which may be a feature's too.
 
-    The links into a node are in the order of their senders, and that tells the two apart.
+    The links into a node are in the order of their senders, and that tells the two apart. A link of weight 0 that
+    leads nowhere, as in a file that lists every pair of nodes, is dropped.
     """
-    last: dict[int, int] = {}
-    seen = set()
+    order = [(unit.kind == "error", unit.layer, unit.place, unit.number) for unit in units]
+    last, seen = dict[int, int](), set()
     for link in links:
         source, target = link["source"], link["target"]
         if source not in numbers or target not in numbers:
             raise InputError(f"the link {source} -> {target} has an end that is not among the file's nodes.")
-        receiver, senders = min(numbers[target], key=lambda n: units[n].kind != "feature"), numbers[source]
-        sender = next((number for number in senders if number > last.get(receiver, -1)), senders[0])
-        sent, received, last[receiver] = units[sender], units[receiver], sender
-        forward = sent.kind != "logit" and (sent.layer < received.layer or received.kind == "logit")
-        if not forward or received.kind not in ("feature", "logit") or (sender, receiver) in seen:
+        receiver = min(numbers[target], key=order.__getitem__)
+        senders = [n for n in numbers[source] if _reaches(units[n], units[receiver]) and (n, receiver) not in seen]
+        if not senders and not link["weight"]:
+            continue
+        if not senders:
             raise InputError(f"the link {source} -> {target} is there twice, or not into a later feature or a logit.")
+        before = order[last[receiver]] if receiver in last else ()
+        sender = last[receiver] = min(senders, key=lambda n: (order[n] <= before, order[n]))
         seen.add((sender, receiver))
         yield sender, receiver, link["weight"]
+
+
+def _reaches(sender: Unit, receiver: Unit) -> bool:
+    later = receiver.kind == "feature" and sender.layer < receiver.layer
+    return sender.kind != "logit" and (later or receiver.kind == "logit")
 
 
 def _layers(units: list[Unit]) -> int | None:

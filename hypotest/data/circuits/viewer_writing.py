@@ -28,10 +28,11 @@ def to_json(graph: nx.DiGraph, slug: str) -> str:
     used = dict.fromkeys(site.at for node in nodes for site in node.sites if site.at)
     positions = viewer.get("positions") or [*(at for at in used if at != "END"), "END"]
     notes = {str(name): data for name, data in graph.nodes.items()}
-    units = {}
+    units, members = {}, viewer.get("members", {})
     for node in nodes:
         with located(f"node {node.name!r}"):
-            units[node.name] = list(_units(node, notes[node.name], viewer, positions, graph.graph["layers"]))
+            own_units = _units(node, notes[node.name], viewer, positions, graph.graph["layers"])
+            units[node.name] = [Unit(*unit[:4], *members.get(unit.name, unit[4:])) for unit in own_units]
     every = {unit.name: unit for own in units.values() for unit in own}
     if len(every) < sum(map(len, units.values())):
         raise InputError("two nodes hold the same feature, error or token, and the viewer shows each once.")
