@@ -30,7 +30,7 @@ def write_transcoders(lab: ht.Lab, folder: Path, active: int, skip: bool) -> Non
         stream, norm = lab.read(f"resid{layer}.mid")[0, 1:], lab.weights(f"m{layer}").norm
         values = (norm.centred(stream) / norm.scale(stream) * norm.gain + norm.bias) @ encoder.T
         cut = values.flatten().topk(active * len(stream) + 1).values[-2:].mean()
-        tensors = {"W_enc": encoder.clone(), "W_dec": 4 * decoder, "b_enc": (-cut).repeat(SIZE)}
+        tensors = {"W_enc": encoder.clone(), "W_dec": 40 * decoder, "b_enc": (-cut).repeat(SIZE)}
         tensors["b_dec"] = 0.1 * torch.randn(width, generator=generator)
         if skip:
             tensors["W_skip"] = 0.2 * torch.randn(width, width, generator=generator) / width**0.5
