@@ -17,7 +17,7 @@ TOP = 20
 def part_to_test(path: Path, whole: nx.DiGraph, transcoder: str | None, top: int | None) -> tuple[str, nx.DiGraph]:
     """A statement, and its graph: the features of the supernodes, or else the pinned or the most influential ones.
 
-    Each supernode keeps its heaviest edge, to a later one or to the logits.
+    Each supernode keeps its heaviest positive edge, to a later one or to the logits.
     """
     from hypotest.data.circuits.files import read_circuit
 
@@ -41,15 +41,11 @@ def part_to_test(path: Path, whole: nx.DiGraph, transcoder: str | None, top: int
     logits = [name for name, components in graph.nodes(data="components") if components == ["logits"]]
     output = sorted(logits, key=lambda name: -graph.nodes[name].get("weight", 0))[:1]
     part = graph.subgraph([*nodes, *output]).copy()
-    heaviest = [
-        max(part.out_edges(name, data="weight"), key=lambda edge: abs(edge[2]))
-        for name in nodes
-        if name in viewer["supernodes"] and part.out_degree(name)
-    ]
+    outgoing = (list(part.out_edges(name, data="weight")) for name in nodes if name in viewer["supernodes"])
+    heaviest = [edge for edges in outgoing if edges and (edge := max(edges, key=lambda edge: edge[2]))[2] > 0]
     part.clear_edges()
-    for sender, receiver, weight in heaviest:
-        part.add_edge(sender, receiver, weight=weight, **({"sign": "-"} if receiver in output and weight < 0 else {}))
+    part.add_weighted_edges_from(heaviest)
     part.remove_nodes_from([name for name in output if not part.degree(name)])
     part.graph["viewer"] = {key: value for key, value in graph.graph["viewer"].items() if key != "links"}
-    along = ", and each supernode acts along its heaviest edge" * bool(heaviest)
+    along = ", and each supernode acts along its heaviest positive edge" * bool(heaviest)
     return f"The task needs the {which} of {path.name}{along}.", part
