@@ -17,6 +17,7 @@ from safetensors.torch import load_file, save_file
 
 import hypotest as ht
 from benchmarks.speed.jobs import MODEL
+from hypotest.analysis.attribution_graphs.building import ROUND
 
 PROMPT, WARM_UP = "The war lasted from the year 1732 to the year 17", "Once upon"
 SIZE, TOLERANCE = 4096, 1e-3
@@ -46,9 +47,9 @@ def main(
     active: Annotated[int, typer.Option(help="Active features for each token and layer.")] = 12,
     max_features: int = 7500,
     skip: Annotated[bool, typer.Option(help="Skip transcoders.")] = False,
-    batch_size: Annotated[list[int] | None, typer.Option(help="The peer's. Default: 32 and 128.")] = None,
+    batch_size: Annotated[list[int] | None, typer.Option(help="The peer's. Default: 16 and 64.")] = None,
 ) -> None:
-    lab, sizes = ht.Lab(MODEL, ht.Task.from_texts([PROMPT]), device="cpu"), batch_size or [32, 128]
+    lab, sizes = ht.Lab(MODEL, ht.Task.from_texts([PROMPT]), device="cpu"), batch_size or [16, 64]
     with tempfile.TemporaryDirectory() as name:
         write_transcoders(lab, folder := Path(name), active, skip)
         transcoders = ht.sae.load_transcoders(folder)
@@ -57,7 +58,7 @@ def main(
         graph = ht.attribution_graph(lab.on_texts([PROMPT]), transcoders, max_features=max_features)
         ours = time.perf_counter() - start
         job = {"prompt": PROMPT, "warm_up": WARM_UP, "max_features": max_features, "batch_sizes": sizes}
-        (folder / "job.json").write_text(json.dumps(job | {"layers": lab.architecture.layers}))
+        (folder / "job.json").write_text(json.dumps(job | {"layers": lab.architecture.layers, "round": ROUND[False]}))
         subprocess.run([python, Path(__file__).with_name("with_circuit_tracer.py"), folder], check=True)
         peer = load_file(folder / "graph.safetensors")
     features = [[node.layer, node.place, node.number] for node in graph.nodes if node.kind == "feature"]

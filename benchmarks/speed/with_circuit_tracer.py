@@ -21,8 +21,9 @@ def main(folder: Path) -> None:
     attribute(job["warm_up"], model, batch_size=8, max_feature_nodes=8)
     times = []
     for size in job["batch_sizes"]:
+        options = {"max_feature_nodes": job["max_features"], "update_interval": job["round"] // size}
         start = time.perf_counter()
-        graph = attribute(job["prompt"], model, batch_size=size, max_feature_nodes=job["max_features"])
+        graph = attribute(job["prompt"], model, batch_size=size, **options)
         times.append(time.perf_counter() - start)
     nodes, edges, _ = prune_graph(graph)
     results = {"weights": graph.adjacency_matrix, "features": graph.active_features[graph.selected_features]}

@@ -17,7 +17,7 @@ from hypotest.core.errors import InputError, check_count
 from hypotest.core.sites import Site
 from hypotest.lab.lab import Lab
 
-NODES, FEATURES = 4, 32
+NODES, FEATURES = 4, 128
 LEAST_NODE, LEAST_EDGE = 0.1, 0.05  # estimated shares of the gap
 COVERED = 0.95  # a node has as few features as make up this share of the effect of all that help at its site
 
