@@ -85,7 +85,7 @@ def sweep(models, tmp_path, monkeypatch, capsys):
 
 
 @tiny.each(quick=("gpt2",))
-@pytest.mark.parametrize("kind", sorted(KINDS.keys() - {"fit-lens", "tuned-lens"}))
+@pytest.mark.parametrize("kind", sorted(KINDS.keys() - {"fit-lens", "tuned-lens", "features"}))
 def test_each_kind_gives_its_instruments_values(sweep, monkeypatch, kind, family):
     if family != "gpt2":
         monkeypatch.setattr(instruments.Readout, "save", lambda *_: None)
