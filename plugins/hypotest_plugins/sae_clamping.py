@@ -71,23 +71,23 @@ class SAEClamping(ht.Experiment):
         contents, claims = {}, set()
         for node in nodes:
             for site in node.sites:
-                self._validate(node, site, hypothesis)
                 key = id(dictionary_of(node)), site.component if "sae" in node.attributes else None
+                self._validate(node, site, hypothesis, first=key not in contents)
                 contents[key] = ht.sae.Contents(dictionary_of(node), site, tuple)
         for check in self._planned(hypothesis, nodes) if nodes else ():
             # An experiment's inputs are digested together, so one check of each claim carries the weights.
             yield check if check.claim in claims else replace(check, inputs=([*contents.values()], check.inputs))
             claims.add(check.claim)
 
-    def _validate(self, node: ht.Node, site: ht.Site, hypothesis: ht.Hypothesis) -> None:
-        """No function that chooses features is called."""
+    def _validate(self, node: ht.Node, site: ht.Site, hypothesis: ht.Hypothesis, first: bool) -> None:
+        """No function that chooses features is called. The prompts are checked at a dictionary's `first` use."""
         dictionary, lazy = dictionary_of(node), callable(node.attributes.get("features"))
         validate, check_use = (ht.sae.validate, ht.sae.check_use)
         if "transcoder" in node.attributes:
             validate, check_use = ht.sae.validate_transcoder, ht.sae.check_transcoder_use
         try:
             validate(dictionary, site, hypothesis.architecture, () if lazy else features_of(node)[site])
-            if not self.insist:
+            if first and not self.insist:
                 check_use(dictionary, site, hypothesis)
         except ht.InputError as error:
             raise ht.InputError(f"node {node.name!r}: {error}") from error
