@@ -1,6 +1,6 @@
 """Sparse autoencoder features that say "the subject is a woman", and the pronoun that follows.
 
-We train a small top-k SAE on the stream that enters GPT-2's last block, on 384 sentences such as "When Anna took the
+We train a small top-k SAE on the stream that enters GPT-2's last block, on 384 exploration rows such as "When Anna took the
 key to the park," and their counterparts with a man's name. It splits the subject's gender over several features, and
 the strongest does not clearly beat its peers alone. So on 64 of those sentences we pick the five features whose
 removal at the comma most lowers " she" against " he", and test them together on sentences that neither the SAE nor
@@ -34,7 +34,7 @@ task = ht.Task.from_templates(
     foil="he",
     name="pronouns",
 )
-seen = task.take(384)
+seen = task.exploration(384)
 sae = ht.sae.Trained(MODEL, seen, LAYER)
 
 
@@ -63,7 +63,6 @@ pronoun_features = ht.Hypothesis(
     model=MODEL,
     task=task,
     graph=graph,
-    found_on=seen,
     expect=["survived", "inconclusive"],
 )
 
@@ -75,6 +74,5 @@ comma_feature = ht.Hypothesis(
     model=MODEL,
     task=task,
     graph=decoy,
-    found_on=seen,
     expect="falsified",
 )

@@ -48,10 +48,11 @@ def feature_graph(
         at = [position for position in candidate_positions(lab) if lab.prompts.single(position)]
     model = replacement(lab, transcoder, layers, at, True, insist)
     total = len(lab) * Gap(lab, [baselines(chunk) for chunk in lab.chunks()]).mean
-    slopes, effects = list(_slopes(model)), model.runs[0].final.new_zeros(len(model.features))
-    for run, own in zip(model.runs, slopes, strict=True):
-        for layer, active in run.active.items():
-            effects[run.nodes[layer]] += own[layer] * active.values[1] / total
+    slopes, corrupt = list(_slopes(model)), _slopes(model, Patch("input"))
+    effects = model.runs[0].final.new_zeros(len(model.features))
+    for run, own, other in zip(model.runs, slopes, corrupt, strict=True):
+        for layer, active in run.active.items():  # between both slopes, as a metric may level off at one end
+            effects[run.nodes[layer]] += (own[layer] + other[layer]) / 2 * active.values[1] / total
     groups, graph = _groups(model, effects, nodes, features), nx.DiGraph(layers=model.layers)
     for group in groups:
         layer, place, _ = model.features[group[0]].tolist()
@@ -71,19 +72,18 @@ def feature_graph(
     return graph
 
 
-def _slopes(model: Replacement) -> Iterator[dict[int, Tensor]]:
-    """In the real model, and the mean of those on the clean and the corrupt input, as a metric may level off at one."""
+def _slopes(model: Replacement, edit: Patch | None = None) -> Iterator[dict[int, Tensor]]:
+    """In the real model, on the clean prompts."""
     sites = [Site("mlp", layer) for layer in range(min(model.attached), model.layers)]
     runs = iter(model.runs)
     for chunk in model.lab.chunks():
         with torch.enable_grad():
-            clean, corrupt = chunk.gradients_many([(sites, None), (sites, Patch("input"))])
-        means = {site.layer: (one + other) / 2 for site, one, other in zip(sites, clean, corrupt, strict=True)}
+            found = {site.layer: each for site, each in zip(sites, chunk.gradients(sites, edits=edit), strict=True)}
         for number, run in zip(range(len(chunk)), runs, strict=False):
             yield {
                 source: torch.stack(
                     [
-                        model.products(run, source, layer, means[layer][number, None])[:, 0]
+                        model.products(run, source, layer, found[layer][number, None])[:, 0]
                         for layer in range(source, source + decoders.shape[1])
                     ]
                 ).sum(0)
