@@ -1,8 +1,8 @@
 """Greater-than as a graph of transcoder features, after Hanna et al. 2023 and Dunefsky et al. 2024.
 
-We train a small transcoder for each of MLPs 9 and 10 at the last token, on exploration rows. Their attribution graph, on
-32 of those rows, picks the features that carry the start year to the answer. The first run trains the transcoders, and
-later runs find them in the cache.
+We train a small transcoder for each of MLPs 9 and 10 at the last token, on exploration rows. Their attribution graph,
+on 32 of those rows, picks the features that carry the start year to the answer. Its one strong edge goes from MLP 10's
+to the logits. The first run trains the transcoders, and later runs find them in the cache.
 """
 
 from functools import cache, partial
@@ -29,26 +29,32 @@ def most_active_of_the_others(mlp):
     return [feature for feature in ranked if feature not in chosen()[mlp]][:32]
 
 
-def two_layers(features):
-    graph = nx.DiGraph([("MLP 9", "MLP 10"), ("MLP 9", "logits"), ("MLP 10", "logits")])
+def claim(statement, features, edge, claims, expect="survived"):
+    graph = nx.DiGraph([edge])
     for name, mlp in (("MLP 9", "m9"), ("MLP 10", "m10")):
         graph.add_node(name, components=[mlp], at="END", transcoder=transcoders, features=partial(features, mlp))
-    return graph
+    return ht.Hypothesis(statement, model=MODEL, task=task, graph=graph, claims=claims, expect=expect)
 
 
-later_year_features = ht.Hypothesis(
-    "Features of MLP 9 favour the years after the start year, both directly and through features of MLP 10.",
-    model=MODEL,
-    task=task,
-    graph=two_layers(lambda mlp: chosen()[mlp]),
-    claims=["contributes", "necessary", "wired"],
+later_year_features = claim(
+    "Features of MLPs 9 and 10 favour the years after the start year, and those of MLP 10 write to the logits.",
+    lambda mlp: chosen()[mlp],
+    ("MLP 10", "logits"),
+    ["contributes", "wired"],
 )
 
-busiest_other_features = ht.Hypothesis(
-    "Decoy: so do the 32 most active of each MLP's other features.",
-    model=MODEL,
-    task=task,
-    graph=two_layers(cache(most_active_of_the_others)),
-    claims=["contributes", "necessary", "wired"],
+from_features_to_features = claim(
+    "Those of MLP 9 work through those of MLP 10.",
+    lambda mlp: chosen()[mlp],
+    ("MLP 9", "MLP 10"),
+    ["wired"],
+    expect="falsified",  # they do move them, but that reaches little of the answer
+)
+
+busiest_other_features = claim(
+    "Decoy: the 32 most active of each MLP's other features favour the later years.",
+    cache(most_active_of_the_others),
+    ("MLP 10", "logits"),
+    ["contributes", "wired"],
     expect="falsified",
 )

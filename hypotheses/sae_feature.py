@@ -1,10 +1,10 @@
 """Sparse autoencoder features that say "the subject is a woman", and the pronoun that follows.
 
-We train a small top-k SAE on the stream that enters GPT-2's last block, on 384 exploration rows such as "When Anna took the
-key to the park," and their counterparts with a man's name. It splits the subject's gender over several features, and
-the strongest does not clearly beat its peers alone. So on 64 of those sentences we pick the five features whose
-removal at the comma most lowers " she" against " he", and test them together on sentences that neither the SAE nor
-the choice has seen. The first run trains the SAE, and later runs find it in the cache.
+We train a small top-k SAE on the stream that enters GPT-2's last block, on 384 exploration rows such as "When Anna
+took the key to the park," and their counterparts with a man's name. It splits the subject's gender over several
+features, and the strongest does not clearly beat its peers alone. So on 64 of those rows we pick the five features
+whose removal at the comma most lowers " she" against " he", and test them together. The first run trains the SAE, and
+later runs find it in the cache.
 
 Their effect is about 0.4 of the gap. Which five they are depends on rounding during training, and with some choices
 too many matched groups come close, so the verdict is SURVIVED on one machine and INCONCLUSIVE on another.
