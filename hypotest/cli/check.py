@@ -39,7 +39,7 @@ def check(
     )
     crashed = False
     hypotheses = session.on_models(hypotheses, models or ())
-    targets.check_files_fit(hypotheses, plugins or [], insist, activations=False)
+    hypotheses = targets.insisting(hypotheses, plugins or []) if insist else hypotheses
     for name, hypothesis in hypotheses.items():
         plan = session.plan(name, hypothesis)
         crashed |= bool(plan.crashes)

@@ -79,7 +79,7 @@ def run(
             require_correct=False if any_accuracy else None,
         )
         hypotheses = session.on_models(hypotheses, models or ())
-        targets.check_files_fit(hypotheses, plugins or [], insist, activations=True)
+        hypotheses = targets.insisting(hypotheses, plugins or []) if insist else hypotheses
         try:
             session.run(hypotheses, lambda result: screen.print(result_view(result)))
             screen.print(summary(session.results), soft_wrap=True)

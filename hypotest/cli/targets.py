@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from hypotest.cli import feature_graphs, options
 from hypotest.cli.options import Exit, ExitCode, complain
-from hypotest.core.errors import InputError, choose, located
+from hypotest.core.errors import InputError, choose
 
 if TYPE_CHECKING:
     from hypotest.data.task import Task
@@ -91,13 +93,13 @@ def _from_circuit(
     return Hypothesis(statement, task=task, graph=graph, claims=claims).replace(place=str(path))
 
 
-def check_files_fit(hypotheses: dict[str, Hypothesis], plugins: list[str], insist: bool, activations: bool) -> None:
-    """Each attribution graph must be of its hypothesis's model and transcoders."""
-    from hypotest.analysis.attribution_graphs import check_fits
-    from hypotest.lab.lab import Lab
+def insisting(hypotheses: dict[str, Hypothesis], plugins: list[str]) -> dict[str, Hypothesis]:
+    """With the option `insist` set in every experiment that has it."""
+    from hypotest.core.registry import registry_of
+    from hypotest.runner.plan.declarations import experiments_for
 
-    for one in hypotheses.values():
-        if "viewer" in one.graph.graph:
-            with located(one.place):
-                settings = {"metric": one.metric, "tokenizer": one.tokenizer, "plugins": plugins, **one.model_options}
-                check_fits(one.graph, Lab(one.model, one.task, **settings), insist=insist, activations=activations)
+    def changed(one: Hypothesis) -> Hypothesis:
+        experiments: Iterable[Any] = experiments_for(one, registry_of(plugins)).values()
+        return one.replace(experiments=[replace(e, insist=True) if hasattr(e, "insist") else e for e in experiments])
+
+    return {name: changed(one) for name, one in hypotheses.items()}

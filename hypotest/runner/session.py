@@ -126,6 +126,7 @@ class Session:
     def judge(self, plan: Plan, workers: Workers | None = None) -> Result:
         if self._labels:
             release_others(plan.lab.model)
+        plan.check_file(activations=True)
         device = workers.device if workers else plan.lab.model.device
         test = partial(self._test, executor=workers or self.executor, device=device)
         result = result_of(plan, test(plan), self.family, device)

@@ -65,6 +65,15 @@ class Plan:
             self._designs[prompts] = Design.of(token_pairs(self.lab, rows), clusters)
         return self._designs[prompts]
 
+    def check_file(self, activations: bool) -> None:
+        """An attribution graph from a file must be of this model and these transcoders. `activations` runs it."""
+        if "viewer" in self.hypothesis.graph.graph:
+            from hypotest.analysis.attribution_graphs import check_fits
+
+            insist = any(getattr(experiment, "insist", False) for experiment in self.experiments.values())
+            with located(f"{self.hypothesis.place}, {self.name}"):
+                check_fits(self.hypothesis.graph, self.lab, insist=insist, activations=activations)
+
     def about(self, check: Check) -> tuple[list[Node], list[Edge]]:
         parts = check.about or [node for node in self.hypothesis.circuit.nodes if node.role not in ("input", "logits")]
         return [part for part in parts if isinstance(part, Node)], [part for part in parts if isinstance(part, Edge)]
@@ -103,7 +112,9 @@ def make_plan(
         lab, split = _rows(model, hypothesis, uses, registry, memory, read)
     used = {name: experiments[name] for name in [*(name for name, _ in checks), *crashes]}
     lab = lab.split(split.calibration, split.reserve)
-    return Plan(name, hypothesis, lab, split, used, checks, crashes, metrics_of(registry))
+    plan = Plan(name, hypothesis, lab, split, used, checks, crashes, metrics_of(registry))
+    plan.check_file(activations=False)
+    return plan
 
 
 def _rival(hypothesis: Hypothesis, registry: Registry) -> Hypothesis | None:
