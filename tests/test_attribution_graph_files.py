@@ -200,7 +200,7 @@ def test_the_part_of_a_file_that_is_tested(folder):
     [
         (lambda data: data["metadata"].update(scan="gemma-2-2b"), "the graph is of gemma-2-2b"),
         (lambda data: data["metadata"].update(info={"transcoder_set": "someone/clt"}), "of someone/clt"),
-        (lambda data: data["nodes"][-1].update(layer="27"), "26 layers, and this one has 3"),
+        (lambda data: data["nodes"][-1].update(layer="27"), "26 layers, and this model has 3"),
         (lambda data: data["metadata"]["prompt_tokens"].__setitem__(1, "Fact"), "token 3 is 'Fact'"),
         (lambda data: data["metadata"]["prompt_tokens"].append("w4"), "has 3 tokens"),
         (lambda data: data["nodes"][3].update(node_id="x", feature=5250) or data.update(links=[]), "99"),

@@ -38,8 +38,8 @@ def check(
         seed, plugins=plugins or (), prompts=test_prompts, revision=revision, dtype=dtype, backend=backend
     )
     crashed = False
-    hypotheses = session.on_models(hypotheses, models or ())
     hypotheses = targets.insisting(hypotheses, plugins or []) if insist else hypotheses
+    hypotheses = session.on_models(hypotheses, models or ())
     for name, hypothesis in hypotheses.items():
         plan = session.plan(name, hypothesis)
         crashed |= bool(plan.crashes)

@@ -78,8 +78,8 @@ def run(
             prompts=test_prompts,
             require_correct=False if any_accuracy else None,
         )
-        hypotheses = session.on_models(hypotheses, models or ())
         hypotheses = targets.insisting(hypotheses, plugins or []) if insist else hypotheses
+        hypotheses = session.on_models(hypotheses, models or ())
         try:
             session.run(hypotheses, lambda result: screen.print(result_view(result)))
             screen.print(summary(session.results), soft_wrap=True)
