@@ -1,5 +1,7 @@
 """Attribution graphs against plain autograd on the Hugging Face model, with hooks that freeze it."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 
@@ -222,6 +224,11 @@ def test_a_saved_graph_reads_back(row, tmp_path):
     assert dict(read.nodes) == dict(made.nodes)
     assert set(read.edges(data="weight")) == set(made.edges(data="weight"))
     ht.attribution_graphs.check_fits(read, lab.select([1]))
+    other = replace(
+        transcoders, layers={n: replace(own, encoder=-own.encoder) for n, own in transcoders.layers.items()}
+    )
+    with pytest.raises(ht.InputError, match="made with another transcoder"):
+        ht.attribution_graphs.check_fits(ht.read_circuit(tmp_path / "graph.json", transcoder=other), lab.select([1]))
 
 
 def test_discovered_groups_have_the_graphs_weights():

@@ -84,6 +84,14 @@ class ByHand:
             hooks["mlp", to].append(lambda output, seen, to=to: hook(output, seen, to))
         return hooks
 
+    def held(self, on, *layers):
+        """Hooks that keep these MLPs' errors as they are without edits."""
+
+        def hook(output, seen, to):
+            output[-1] += (self.error(self.runs[on], to) - self.error(seen, to, output))[-1]
+
+        return defaultdict(list, {("mlp", to): [lambda x, seen, to=to: hook(x, seen, to)] for to in layers})
+
     def frozen(self, *kinds):
         hooks = defaultdict(list)
         for key in ((kind, layer) for kind in kinds for layer in range(3)):
@@ -108,7 +116,8 @@ def test_features_and_errors_of_cross_layer_transcoders_are_set_as_with_plain_ho
         def error(output, seen):
             output[-1] += (hand.error(hand.runs[source], 2) - hand.error(seen, 2, output))[-1]
 
-        hooks = defaultdict(list, {("mlp", 2): [error]})
+        hooks = hand.held(on, 1)
+        hooks["mlp", 2].append(error)
         hand.setting(hand.setting(hooks, 0, early, hand.runs[source]), 1, late, hand.runs[source])
         return hand.run(hooks, on)[0] - hand.run({}, on)[0]
 
@@ -116,7 +125,7 @@ def test_features_and_errors_of_cross_layer_transcoders_are_set_as_with_plain_ho
         """Each MLP's output is put together from its parts."""
 
         def hook(output, seen, to):
-            total = hand.error(seen, to, output) if error and to == 2 else hand.error(hand.runs["corrupt"], to)
+            total = hand.error(hand.runs["clean" if error and to == 2 else "corrupt"], to)
             for layer, feature in np.ndindex(to + 1, SIZE):
                 run = seen if feature in kept.get(layer, ()) else hand.runs["corrupt"]
                 total = total + hand.written(run, layer, to, [feature])
@@ -150,7 +159,7 @@ def test_edges_equal_path_patching_with_plain_hooks(backend):
         return hand.run(hooks)[1]
 
     def received(hand, path):
-        return hand.run(hand.setting(defaultdict(list), 1, some, path))[0]
+        return hand.run(hand.setting(hand.held("clean", 2), 1, some, path))[0]
 
     def into_mlp(hand):
         stream = sent(hand)[1]["mid", 2]
@@ -310,3 +319,33 @@ def test_a_bad_node_is_refused(attributes, message):
     with pytest.raises(ht.InputError, match=message):
         lab, checks = planned(graph, ["necessary"])
         checks["necessary", "all features"].measure(lab, [None])
+
+
+def test_a_cross_layer_feature_counts_once():
+    """The first layer's features write what the second MLP computes from them, but for the share that is hidden."""
+    (_, writes), (later_reads, later_writes) = TOY._weights("early"), TOY._weights("late")
+    carried, own = (writes @ later_reads.T).clamp(min=0).round() @ later_writes, TOY.transcoders.layers
+    first = replace(own[0], decoder=torch.stack([writes, carried], dim=1))
+    across = ht.sae.Transcoders({0: first, 1: replace(own[1], encoder=0 * later_reads)})
+    effects = []
+    for transcoders in (TOY.transcoders, across):
+        graph = nx.DiGraph()
+        graph.add_node("m0@END", transcoder=transcoders, features=TOY.features("early")[:2])
+        effects.append(
+            [c.estimate for c in judged(graph, ["contributes", "necessary"], prompts=16).checks if not c.controls]
+        )
+    assert effects[1] == pytest.approx((1 - TOY.hidden) * np.array(effects[0]), abs=1e-3) and min(effects[0]) > 0.3
+    graph.add_node("m1@END", transcoder=across, error=True)
+    graph.add_edge("m0@END", "m1@END")
+    assert "cannot be told apart" in judged(graph, ["wired"], prompts=16).reason
+
+
+def test_features_get_no_credit_from_a_negative_clamp_or_from_an_error_node():
+    graph = nx.DiGraph()
+    graph.add_node("m1@END", transcoder=TOY.transcoders, features=TOY.features("late")[:1], clamp=-50)
+    assert "steers the model" in judged(graph, ["necessary"], prompts=16).reason
+    toy, graph = cascade.Cascade(hidden=0.97, noise=0.0003), nx.DiGraph()
+    graph.add_node("m1@END", transcoder=toy.transcoders, features=toy.features("late"))
+    graph.add_node("error", components=["m1@END"], transcoder=toy.transcoders, error=True)
+    result = judged(graph, ["contributes", "necessary"], toy, prompts=16)
+    assert all("add 0.03 to the error nodes" in check.reason for check in result.checks)

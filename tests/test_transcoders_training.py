@@ -65,9 +65,16 @@ def test_candidates_of_a_cross_layer_transcoder_have_the_effects_of_plain_hooks(
     lab = tiny.lab(rows=8)
     lab = lab.select(lab.rows[lab.gaps() > 0])
     found = ht.sae.candidates(ht.sae.attach_transcoder(lab, cross_layer(tmp_path), "m1"), top=SIZE)
+
+    def written(at, activations):
+        return sum(activations[layer] @ decoder(layer)[:, at - layer] for layer in range(at + 1))
+
+    errors = []  # of the last MLP in each row, which is held
+    plain_logits(lab, 2, lambda at, values, activations: errors.append(values - written(at, activations)) or values)
     for one in found[:2]:
 
-        def zeroed(at, values, activations, feature=one.feature):
+        def zeroed(at, values, activations, feature=one.feature, held=iter(errors)):  # noqa: B008
+            values = values if at == 1 else next(held) + written(at, activations)
             return values - activations[1][:, feature, None] * decoder(1)[feature, at - 1]
 
         logits, ids = plain_logits(lab, 1, zeroed)

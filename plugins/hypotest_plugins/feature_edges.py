@@ -59,12 +59,13 @@ class FeatureEdge:
     def _path(self, lab: ht.Lab, candidate: StandIns | None, source: str | None = None) -> ht.PatchPath:
         sent: Any = source or self.group.source
         if self.sender.role == ROLE:
-            sent = self.group.ablated(lab, candidate, self.group.of([self.sender]), source)
+            sent = self.group.ablated(lab, candidate, self.group.of([self.sender]), source, frozen=True)
         elif candidate and candidate.seed is not None:
             sent = ht.RandomChange(sent, candidate.seed)
         sites = self.receiver.sites
         if self.receiver.role == ROLE:
-            sites = tuple(site for edit in self._received(lab, None, "clean") for site in edit.reads)
+            read = self.group.ablated(lab, None, self.group.of([self.receiver]), "clean", frozen=True)
+            sites = tuple(site for edit in read for site in edit.reads)
         into, through_mlps = self.edge.into, _through_mlps(self.circuit)
         return ht.PatchPath(self.sender.sites, sites, into, through_mlps, sent, self.through_heads)
 
@@ -119,7 +120,14 @@ class FeatureEdge:
 
     def brief(self, lab: ht.Lab) -> ht.Notes:
         raised = self.judge.raised(lab, [self.sender]) if self.sender.role == ROLE else None
-        return replace(notes := self.judge.brief(lab), withhold=notes.withhold or raised)
+        return replace(notes := self.judge.brief(lab), withhold=notes.withhold or raised or self._own_write(lab))
+
+    def _own_write(self, lab: ht.Lab) -> str | None:
+        if self.sender.role != ROLE or self.receiver.role != ROLE or not is_error(self.receiver):
+            return None
+        later = {s.component for site in self.sender.sites for s in self.group.dictionary(lab, site).writes[1:]}
+        doubt = "a cross-layer feature writes to this MLP itself, which cannot be told apart from an edge to its error"
+        return doubt if any(site.component in later for site in self.receiver.sites) else None
 
     def notes(self, lab: ht.Lab) -> ht.Notes:
         """With the sender zeroed, as a predicted weight supposes: the mean fall of the receiver and of the metric."""
@@ -160,7 +168,7 @@ def wired_checks(hypothesis: ht.Hypothesis, judge: Judge) -> Iterator[ht.Check]:
         subject = f"{edge} ({edge.into})" if parallel[str(edge)] > 1 else str(edge)
         check = partial(ht.Check, "wired", about=[edge], scope=scope)
         sides = limits(edge.sign, threshold)
-        yield check(subject, link.drops, **sides, notes=link.notes, runs=link.runs, covers=["sign"], inputs=link.weight)
+        yield check(subject, link.drops, **sides, notes=link.notes, covers=["sign"], inputs=link.weight)
         if link.has_activations:
             yield check(
                 f"{subject}, on the receiver",

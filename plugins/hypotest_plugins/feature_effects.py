@@ -69,7 +69,7 @@ class Contribution:
         facts = {"features": "; ".join(listed), **notes.facts, "share of prompts on which they fire": firing}
         if self.clamp is not None:
             facts["clamp"] = f"{'up' if any(self._raises(lab)) else 'down'} to {self.clamp:g}"
-        doubt = None
+        doubt = self.judge.riding(lab, self.judge.options.contributes, "clean" if self.clamp is None else None)
         if self.clamp == 0 and firing < self.judge.options.firing:
             doubt = f"the features fire on {firing:.0%} of the prompts, too rarely to test by zeroing"
         elif len({matching.raises((feature,)) for matching in matchings for feature in matching.features}) > 1:
@@ -108,7 +108,6 @@ class Contribution:
             measure=self.signed,
             above=None,
             below=None,
-            runs=None,
             controls=self.group.controls,
             notes=lambda lab: self.judge.of_controls(lab, self.notes(lab), score),
         )
@@ -142,7 +141,8 @@ def necessary_checks(judge: Judge, scope: str) -> Iterator[ht.Check]:
         return lab.run() - lab.run_many([runs(lab, candidate, strength).values() for candidate in candidates])
 
     def notes(lab: ht.Lab) -> ht.Notes:
-        return replace(own := judge.brief(lab), withhold=own.withhold or judge.raised(lab, list(group.nodes)))
+        doubt = judge.raised(lab, list(group.nodes)) or judge.riding(lab, judge.options.contributes)
+        return replace(own := judge.brief(lab), withhold=own.withhold or doubt)
 
     above = judge.options.necessary
     yield ht.Check(

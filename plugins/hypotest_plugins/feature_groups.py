@@ -140,6 +140,7 @@ class Group:
         members: Collection[Member],
         source: Any = None,
         strength: float = 1.0,
+        frozen: bool = False,
     ) -> list[ht.Transfer]:
         """These members, set to their clamps or the group's source; or, clamped or not, to another `source`."""
         self._check_apart(lab)
@@ -149,7 +150,9 @@ class Group:
         ]
         errors = (site for site in self.sites if (site, None) in members)
         settings += [ht.sae.Setting(self.dictionary(lab, site), error=strength) for site in errors]
-        return ht.sae.set_features(settings, source or self.source, seed=candidate.seed if candidate else None)
+        return ht.sae.set_features(
+            settings, source or self.source, seed=candidate.seed if candidate else None, frozen=frozen
+        )
 
     def isolated(self, lab: ht.Lab, candidate: StandIns | None, members: Collection[Member]) -> list[ht.Transfer]:
         """Everything at the group's sites is ablated, but for these members."""

@@ -39,7 +39,12 @@ class Judge:
             return None
         errors, sites = (f"{round(share, 2) + 0:.2f}" for share in shares)
         unit = "of the gap" if lab.task.has_corrupt else "in the metric's units"
-        return f"The error terms at {self.whose} carry about {errors} {unit}, and the whole sites {sites}."
+        skips = any(
+            getattr(getattr(self.group.dictionary(lab, s), "transcoder", None), "skip", None) is not None
+            for s in self.group.sites
+        )
+        terms = "error terms" + " and skip connections" * (skips and self.group.source != "zero")
+        return f"The {terms} at {self.whose} carry about {errors} {unit}, and the whole sites {sites}."
 
     def quality(self, lab: ht.Lab, site: ht.Site) -> dict[str, Any]:
         """Of the SAE at a site. A transcoder is judged by its error's share alone."""
@@ -78,12 +83,30 @@ class Judge:
         return replace(self.brief(lab), facts=facts | self.shares(lab))
 
     def raised(self, lab: ht.Lab, nodes: list[ht.Node]) -> str | None:
-        """The reason to withhold a claim that needs these nodes taken away, if a clamp turns them up."""
+        """The reason to withhold a claim that needs these nodes taken away, if a clamp does more."""
         members = self.group.of(nodes)
+        if (least := min(node.attributes.get("clamp", 0) for node in nodes)) < 0:
+            return f"a clamp to {least:g} steers the model, which is more than taking features away"
         for matching in self.group.matchings(lab) if any("clamp" in node.attributes for node in nodes) else ():
             if any((matching.sae.site, f) in members and matching.raises((f,)) for f in matching.features):
                 return f"a clamp to {matching.value:g} turns features up, which does not take them away"
         return None
+
+    def riding(self, lab: ht.Lab, least: float, source: str | None = None) -> str | None:
+        """The reason to withhold a claim on features and error nodes together, if the features add too little."""
+        errors = {member for member in self.group.of(self.group.nodes) if member[1] is None}
+        if not errors or not self.group.has_features:
+            return None
+        on = "corrupt" if source else "clean"
+        alone, both = (
+            self.group.ablated(lab, None, some, source) for some in (errors, self.group.of(self.group.nodes))
+        )
+        added = abs(np.diff(lab.run_many([alone, both], on=on).mean(axis=1))[0] / lab.gaps().mean())
+        return (
+            f"the features add {added:.2f} to the error nodes' effect, which is under {least:g}"
+            if added < least
+            else None
+        )
 
     def of_controls(self, lab: ht.Lab, own: ht.Notes, score: str | None = None) -> ht.Notes:
         """`own` is the notes of the claim's check against its threshold."""

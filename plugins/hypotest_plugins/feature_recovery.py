@@ -105,7 +105,6 @@ class FeatureRecovery:
             controls=group.controls,
             recovery=True,
             notes=lambda lab: replace(own := self.notes(lab), withhold=own.withhold or group.shortage(lab)),
-            runs=self.runs,
             about=group.nodes,
         )
         for node in group.nodes if "minimal" in claims else ():
@@ -118,7 +117,6 @@ class FeatureRecovery:
                     place,
                     **limits(node.sign, options.minimal),
                     notes=partial(self._member_notes, node=node, place=place),
-                    runs=partial(self._without, node=node),
                     about=[node],
                     covers=["sign"],
                     scope=grouped or scope,

@@ -72,6 +72,12 @@ def replacement(lab: Lab, transcoder: Any, layers: Layers, at: Positions, over_t
     if (at is not None and not positions) or (layers is not None and not wanted):
         raise InputError("layers and at cannot be empty. Leave one out to mean all.")
     loaded = sae.load_transcoders(transcoder, lab.model.device)
+    if (
+        (trained := (loaded.config or {}).get("at"))
+        and not insist
+        and not {*(positions or [""])} <= {*trained.split(",")}
+    ):
+        raise InputError(f"the transcoders were trained at {trained} alone. Pass at={trained!r} (--at), or insist.")
     attached = {
         layer: sae.attach_transcoder(lab, loaded, Site("mlp", layer), insist=insist)
         for layer in wanted or sorted(loaded.layers)
@@ -144,7 +150,8 @@ def _units(model: Replacement, features: Tensor) -> list[Unit]:
 def _described(model: Replacement) -> dict[str, Any]:
     """Over a task, the viewer shows the positions' names in place of tokens."""
     lab, name = model.lab, next(iter(model.attached.values())).name
-    viewer = {"scan": name, "model": lab.model.name, "transcoder": name, "positions": model.positions}
+    viewer: dict[str, Any] = {"scan": name, "model": lab.model.name, "transcoder": name, "positions": model.positions}
+    viewer["encoders"] = {str(layer): own.transcoder.mark for layer, own in model.attached.items()}
     if model.over_task:
         return viewer | {"prompt": lab.task.name, "tokens": model.positions, "rows": len(lab)}
     ids = lab.prompts.encoded[lab.rows[0]].prompts["clean"]

@@ -5,6 +5,7 @@ from functools import cache
 from typing import Any
 
 import networkx as nx
+import numpy as np
 
 from hypotest.analysis import sae
 from hypotest.core.errors import InputError, located
@@ -40,8 +41,23 @@ def check_fits(graph: nx.DiGraph, lab: Lab, *, insist: bool = False, activations
                     sae.validate_transcoder(transcoder, site, lab.architecture, features)
         if "ids" in viewer and any(site.at and not split_position(site.at)[0] for site in node.sites):
             _check_lengths(viewer, lab)
+    if activations:
+        _check_encoders(graph)
     if activations and None not in viewer.get("ids", [None]):
         _check_activations(graph, lab.on_tokens([viewer["ids"]]))
+
+
+def _check_encoders(graph: nx.DiGraph) -> None:
+    """Our own files hold a few weights of each layer's encoder."""
+    marks, loaded = graph.graph.get("viewer", {}).get("encoders") or {}, cache(sae.load_transcoders)
+    for node in as_written(graph).nodes:
+        for site in node.sites if "transcoder" in node.attributes else ():
+            own = loaded(node.attributes["transcoder"]).layers[site.layer].mark
+            if not np.allclose(own, marks.get(str(site.layer), own), rtol=0.02, atol=1e-6):
+                raise InputError(
+                    f"the graph was made with another transcoder of {site.component}, whose features are not this "
+                    "one's. Name the set that it was made with (--transcoder)."
+                )
 
 
 def _check_activations(graph: nx.DiGraph, lab: Lab) -> None:

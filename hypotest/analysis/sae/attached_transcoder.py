@@ -10,6 +10,7 @@ from torch import Tensor
 
 from hypotest.analysis.sae.config import checked_features, checked_value
 from hypotest.analysis.sae.mismatches import refuse
+from hypotest.analysis.sae.setting import Setting, set_features
 from hypotest.analysis.sae.tokens import Tokens, tokens_at
 from hypotest.analysis.sae.transcoder_checks import (
     hook_mismatches,
@@ -99,17 +100,15 @@ class AttachedTranscoder:
     def writers(self) -> list["AttachedTranscoder"]:
         stored = self.transcoders.stored
         earlier = [layer for layer in sorted(stored) if layer < self.site.layer < layer + stored[layer].outputs]
-        sites = [replace(self.site, layer=layer) for layer in earlier]
-        return [*(AttachedTranscoder(self.lab, self.transcoders, site, self.mismatches) for site in sites), self]
+        return [*map(self.of_layer, earlier), self]
 
-    def clamp(self, features: Any, value: float = 0.0, scale: float = 1.0) -> Transfer:
-        """The edit that sets the features to `value` and keeps the error term. `scale` multiplies the shift."""
-        listed, value = checked_features(features, self.size, "transcoder"), checked_value(value)
+    def of_layer(self, layer: int) -> "AttachedTranscoder":
+        return AttachedTranscoder(self.lab, self.transcoders, replace(self.site, layer=layer), self.mismatches)
 
-        def shift(values: Tensor) -> Tensor:
-            return self.written(values, listed, scale * (value - self.encode(values, listed)))
-
-        return Transfer(self.reads, self.writes, shift, skip_first=self.site.at is None)
+    def clamp(self, features: Any, value: float = 0.0, scale: float = 1.0) -> list[Transfer]:
+        """The edits that set the features to `value` and keep the error term. `scale` multiplies the shift."""
+        listed = checked_features(features, self.size, "transcoder")
+        return set_features([Setting(self, listed, checked_value(value), strength=scale)], "zero")
 
     def at(self, position: str | None) -> "AttachedTranscoder":
         return AttachedTranscoder(self.lab, self.transcoders, self.site.placed(position), self.mismatches)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from hypotest.analysis.sae.tokens import Tokens
 from hypotest.analysis.sae.transcoders import Chosen
-from hypotest.core.edits import Edit
+from hypotest.core.edits import Edits
 from hypotest.core.sites import Site
 from hypotest.lab.lab import Lab
 
@@ -50,7 +50,7 @@ class Dictionary(Protocol):
     def writers(self) -> Sequence["Dictionary"]:
         """Those whose outputs sum to its site's reconstruction: a cross-layer set's earlier layers, and then itself."""
 
-    def clamp(self, features: Any, value: float = 0.0, scale: float = 1.0) -> Edit:
+    def clamp(self, features: Any, value: float = 0.0, scale: float = 1.0) -> Edits:
         """The edit that sets the features to `value` and keeps the error term."""
 
     def at(self, position: str | None) -> "Dictionary":

@@ -108,7 +108,8 @@ class Matching:
         """Why there are too few matches for a test, if there are."""
         if self.choices >= SMALLEST_POOL:
             return None
-        fewest = min(self.matches, key=len)
+        if len(fewest := min(self.matches, key=len)) >= SMALLEST_POOL:
+            return "the group holds nearly all the features that match its own, which leaves too few controls"
         return (
             f"only {len(fewest) - 1} other features fire about as often as feature {fewest[0]}, and the control "
             f"needs {SMALLEST_POOL - 1} other choices; a less sparse dictionary would have more"

@@ -34,9 +34,17 @@ class Setting:
 
 
 def set_features(
-    settings: Sequence[Setting], source: str | Edits = "corrupt", *, others: bool = False, seed: int | None = None
+    settings: Sequence[Setting],
+    source: str | Edits = "corrupt",
+    *,
+    others: bool = False,
+    seed: int | None = None,
+    frozen: bool = False,
 ) -> list[Transfer]:
-    """One edit for each site that the settings write to. A site has one dictionary.
+    """The edits at each site that the settings write to. A site has one dictionary.
+
+    A later MLP that a cross-layer feature writes to would also respond to it, which would count it twice. So its error
+    term is held at its unedited value, unless the edits are for a run whose MLPs are `frozen` anyway.
 
     `source` is "zero", a column of prompts, or the edits of another run. With `others`, all features that no setting
     names go to the source's too. With a `seed`, each change keeps its norm and takes a random direction.
@@ -44,9 +52,17 @@ def set_features(
     for setting in settings:
         if len(setting.features):
             checked_features(setting.features, setting.dictionary.size, kind_of(setting.dictionary))
+    writing: list[Any] = [setting.dictionary for setting in settings if others or len(setting.features)]
+    later = {site: dictionary for dictionary in writing for site in dictionary.writes[1:] if not frozen}
+    held = [Setting(dictionary.of_layer(site.layer), error=1.0) for site, dictionary in later.items()]
+    return _transfers(held, (), False, None) + _transfers(settings, source, others, seed)
+
+
+def _transfers(settings: Sequence[Setting], source: str | Edits, others: bool, seed: int | None) -> list[Transfer]:
     dictionaries = {setting.dictionary.site: setting.dictionary for setting in settings}
+    moved = {setting.dictionary.site for setting in settings if others or len(setting.features)}
     edits = []
-    for site in dict.fromkeys(site for dictionary in dictionaries.values() for site in dictionary.writes):
+    for site in dict.fromkeys(s for d in dictionaries.values() for s in (d.writes if d.site in moved else [d.site])):
         error = max((setting.error for setting in settings if setting.dictionary.site == site), default=0.0)
         implied = dictionaries[site].writers if site in dictionaries and error != others else []
         writers = [w for w in ({writer.site: writer for writer in implied} | dictionaries).values() if site in w.writes]

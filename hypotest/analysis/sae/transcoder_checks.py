@@ -41,6 +41,7 @@ def validate_transcoder(source: Any, site: Site, architecture: Architecture, fea
 def check_transcoder_use(source: Any, site: Site, hypothesis: Hypothesis) -> None:
     """Refuse transcoders that are known, without loading them, to be for another model or other prompts."""
     config, model = transcoder_config(source), model_name(hypothesis.model)
+    site = site.placed("0:") if config.get("at") and site.at is None else site
     refuse(set_mismatches(config, site, model, hypothesis.architecture, prompts_of(hypothesis)), "transcoder")
 
 
@@ -48,6 +49,8 @@ def set_mismatches(
     config: Mapping[str, Any], site: Site, model: str, architecture: Architecture, prompts: Prompts
 ) -> list[str]:
     found = mismatches(config, site, model, prompts)
+    if config.get("at") and site.at not in (None, config["at"]):
+        found.append(f"was trained at the position {config['at']} alone, and is used at {site.at}")
     count = config.get("n_layers") or max(architecture.layers, max(config.get("layers") or [0]) + 1)
     if count != architecture.layers:
         found.append(f"is of a set for {count} layers, and the model has {architecture.layers}")

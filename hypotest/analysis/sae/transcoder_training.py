@@ -72,7 +72,13 @@ class TrainedTranscoders(TranscoderRecipe, os.PathLike):
         """Their configuration, as far as that is known before training."""
         bos = self.task.bos or None  # without it, the prompts may still have one typed in
         sizes = dict.fromkeys(_listed(self.layers) or (), self.features)
-        return {"model_name": model_name(self.model), "prepend_bos": bos, "layers": sizes, "d_sae": self.features}
+        return {
+            "model_name": model_name(self.model),
+            "prepend_bos": bos,
+            "at": Site("mlp").placed(self.at).at,
+            "layers": sizes,
+            "d_sae": self.features,
+        }
 
 
 def train_transcoders(
@@ -104,6 +110,7 @@ def _folders(lab: Lab, layers: ChosenLayers, recipes: Sequence[TranscoderRecipe]
     mlps = _mlps(layers, recipes[0], lab.architecture)
     data = TrainingData(lab, [site for mlp in mlps for site in (stream_before(mlp, lab.architecture), mlp)])
     metadata = {"model_name": lab.model.name, "n_layers": lab.architecture.layers, "prepend_bos": data.bos}
+    metadata["at"] = mlps[0].at
 
     def save(recipe: TranscoderRecipe, folder: Path) -> None:
         from hypotest.analysis.sae.transcoder_fit import fit_transcoder

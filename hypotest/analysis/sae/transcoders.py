@@ -58,6 +58,11 @@ class Transcoder:
     def outputs(self) -> int:
         return self.decoder.shape[1]
 
+    @property
+    def mark(self) -> list[float]:
+        """A few of its weights, which tell it from any other."""
+        return self.encoder[0, :4].tolist()
+
     def before_activation(self, inputs: Tensor, features: Chosen = None) -> Tensor:
         some: Any = slice(None) if features is None else list(features)
         return torch.addmm(self.encoder_bias[some], inputs, self.encoder[some].T)

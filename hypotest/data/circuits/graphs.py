@@ -57,6 +57,8 @@ def to_graphml(graph: nx.DiGraph) -> bytes:
                 del data[key]
             elif key not in NOTES and isinstance(value, list | tuple | set | range):
                 data[key] = json.dumps(list(value), default=_plain_item)
+            elif isinstance(value, Path):
+                data[key] = str(value)
             elif isinstance(value, str | int | float):
                 data[key] = value
             else:

@@ -42,7 +42,9 @@ def to_json(graph: nx.DiGraph, slug: str) -> str:
     target = max(
         (unit for unit in every.values() if unit.kind == "logit"), key=lambda u: u.activation or 0, default=None
     )
-    own = {key: viewer[key] for key in ("model", "transcoder", "rows") if key in viewer} | {"positions": positions}
+    own = {key: viewer[key] for key in ("model", "transcoder", "rows", "encoders") if key in viewer} | {
+        "positions": positions
+    }
     transcoders = (data["transcoder"] for data in notes.values() if "transcoder" in data)
     data = {
         "metadata": {
