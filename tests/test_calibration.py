@@ -15,7 +15,8 @@ from hypotest.testing.calibration.study import judge
 
 WIRING = wired.Wiring(backup=True, spread=0.6, noise=0.2, seed=1)
 LUCKY = ("meaningless_labels", "one_of_equals", "just_short", "meaningless_removal", "no_better_than_rival")
-CLOSE = ("one_of_equal_neurons", "finer_just_short")  # false by too little to be falsified every time
+# False by too little to be falsified every time:
+CLOSE = ("one_of_equal_neurons", "finer_just_short", "features_just_short", "missing_feature")
 TOO_HIGH = 0.15
 TRIPLES = list(permutations(wired.ANIMALS, 3))
 
@@ -96,7 +97,10 @@ def test_a_plainly_false_hypothesis_of_each_kind_is_falsified(name, tmp_path):
     assert (judged["verdict"], judged["usual"]) == ("falsified", False)
 
 
-@pytest.mark.parametrize(("name", "index"), [(CLOSE[0], 0), *((CLOSE[1], BLOCK * block) for block in range(3))])
+@pytest.mark.parametrize(
+    ("name", "index"),
+    [(CLOSE[0], 0), (CLOSE[2], 2 * BLOCK), (CLOSE[3], 1), *((CLOSE[1], BLOCK * block) for block in range(3))],
+)
 @pytest.mark.slow
 def test_a_narrowly_false_hypothesis_does_not_survive(name, index, tmp_path):
     assert judge(KINDS[name], index, tmp_path)["verdict"] != "survived"
