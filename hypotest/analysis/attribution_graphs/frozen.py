@@ -71,6 +71,16 @@ class Block:
             at_values *= frozen.unclipped[:tokens]
         gradients.flatten(0, 1).addmm_(at_values.flatten(0, 1), self.values)
 
+    def add_attention_from_last(self, frozen: Frozen, gradients: Tensor) -> None:
+        """The same for gradients that are 0 but at their last token, at the cost of that one token."""
+        if frozen.unclipped is not None:
+            return self.add_attention(frozen, gradients)
+        (readers, tokens, width), heads = gradients.shape, len(frozen.pattern)
+        mixing = (frozen.pattern / frozen.post_scale / frozen.scale.T)[:, tokens - 1, :tokens]
+        at_outputs = (gradients[:, -1] @ self.outputs.T).view(readers, heads, -1).transpose(0, 1)
+        by_head = at_outputs @ self.values.view(heads, -1, width)
+        gradients += (mixing.T @ by_head.flatten(1)).view(tokens, readers, width).transpose(0, 1)
+
 
 def backward(
     blocks: list[Block], run: list[Frozen], parallel: bool, token: int, layers: Tensor, readers: Tensor
@@ -89,10 +99,12 @@ def backward(
         if len(above):
             yield layer, above
         skipped = None if block.skip is None else above @ block.skip / frozen.mlp_scale[: token + 1]
-        if parallel and len(above):
-            block.add_attention(frozen, above)
-        if skipped is not None:
+        if skipped is not None and not parallel:
             above += skipped
-        if not parallel and len(here):
-            block.add_attention(frozen, here)
+        if len(above):
+            block.add_attention(frozen, above)
+        if skipped is not None and parallel:
+            above += skipped
+        if len(here) > len(above) and not parallel:
+            block.add_attention_from_last(frozen, here[len(above) :])
     yield -1, gradients

@@ -60,7 +60,7 @@ class Replacement:
         self.contrasts = over_task and lab.task.has_corrupt
         self.positions, self._places = token_positions(lab, at, over_task)
         self.blocks = [Block(lab, layer, attached.get(layer)) for layer in range(self.layers)]
-        embedding, self.runs, count = lab.weights("input").tokens, list[Run](), 0
+        embedding, self.runs, count = lab.model.loaded.get_input_embeddings(), list[Run](), 0
         for chunk in lab.chunks():
             for run in self._runs(chunk, embedding):
                 self.runs.append(run)
@@ -74,7 +74,7 @@ class Replacement:
         for run in self.runs:
             self._subtract_features(run)
 
-    def _runs(self, chunk: Lab, embedding: Tensor) -> Iterator[Run]:
+    def _runs(self, chunk: Lab, embedding: torch.nn.Module) -> Iterator[Run]:
         mlps = [site for layer, block in enumerate(self.blocks) for site in (block.mlp_reads, Site("mlp", layer))]
         sites = list(dict.fromkeys([*mlps, *(site for block in self.blocks for site in block.sites)]))
         *clean, final = chunk.read([*sites, Site("logits")])
@@ -94,7 +94,7 @@ class Replacement:
                 final[number],
                 {layer: self._active(layer, reads, places) for layer in self.attached},
                 torch.stack([self._sides([self._rest(layer, read) for read in reads]) for layer in range(self.layers)]),
-                self._sides([embedding[own_ids] for own_ids in ids]),
+                self._sides([embedding(places.new_tensor(own_ids)).float() for own_ids in ids]),
             )
 
     def _sides(self, values: list[Tensor]) -> Tensor:

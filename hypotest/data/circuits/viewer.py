@@ -39,6 +39,7 @@ class _Own(TypedDict, total=False):
     transcoder: str
     positions: list[str]
     rows: int
+    encoders: dict[str, list[float]]
     mlps: list[str]
 
 
