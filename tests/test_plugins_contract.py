@@ -136,7 +136,11 @@ BROKEN = {
     "not a number": ("calls", "NaN", probe(noisy(lambda lab: np.nan))),
     "numpy's global generator": ("determinism", "lab.random", probe(noisy(lambda lab: np.random.rand()))),
     "torch's global generator": ("determinism", "lab.random", probe(noisy(lambda lab: torch.rand(()).item()))),
-    "an unseeded generator": ("determinism", "`measure`", probe(noisy(lambda lab: np.random.default_rng().random()))),
+    "an unseeded generator": (
+        "determinism",
+        "`measure`",
+        probe(noisy(lambda lab: np.random.default_rng().random(len(lab)))),
+    ),
     "random notes": ("determinism", "`notes`", probe(notes=lambda lab: ht.Notes({"norm": random.random()}))),
     "a random threshold": ("determinism", "planned other", probe(make_above=lambda *_: random.random())),
     "seeds torch": ("state", "generator of torch", probe(after(lambda lab: torch.manual_seed(0)))),

@@ -9,8 +9,9 @@ from typing import Any
 import networkx as nx
 
 import hypotest as ht
+from hypotest.core.registry import Registry
+from hypotest.experiments.checks import experiments_of
 from hypotest.testing.calibration.cases import Case, writers
-from hypotest_plugins import Steering
 
 NEURON_CLAIMS = ["contributes", "necessary", "wired"]
 
@@ -91,7 +92,8 @@ def unneeded_direction(case: Case) -> ht.Hypothesis:
 
 
 def _at_own_layer(hypothesis: ht.Hypothesis) -> ht.Hypothesis:
-    return hypothesis.replace(experiments=[Steering(project="own")])
+    steering: Any = experiments_of(Registry())["steering"]
+    return hypothesis.replace(experiments=[replace(steering, project="own")])
 
 
 def meaningless_removal(case: Case) -> ht.Hypothesis:
