@@ -258,4 +258,9 @@ def test_run_tells_another_dictionary_of_the_same_name_by_its_activations(folder
         weights = load_file(file := f"coders/layer_{layer}.safetensors")
         save_file({name: -weight for name, weight in weights.items()}, file)
     code, output = hypotest(run)
+    assert code == 4 and "made with another transcoder" in output
+    saved = json.loads((folder / "graph.json").read_text())
+    del saved["metadata"]["hypotest"]["encoders"]  # which other tools' files lack
+    (folder / "graph.json").write_text(json.dumps(saved))
+    code, output = hypotest(run)
     assert code == 4 and "only 0 of 6 features" in output

@@ -16,7 +16,7 @@ from hypotest.testing.calibration.study import judge
 WIRING = wired.Wiring(backup=True, spread=0.6, noise=0.2, seed=1)
 LUCKY = ("meaningless_labels", "one_of_equals", "just_short", "meaningless_removal", "no_better_than_rival")
 # False by too little to be falsified every time:
-CLOSE = ("one_of_equal_neurons", "finer_just_short", "features_just_short", "missing_feature")
+CLOSE = ("one_of_equal_neurons", "finer_just_short", "features_just_short", "missing_feature", "text_just_short")
 TOO_HIGH = 0.15
 TRIPLES = list(permutations(wired.ANIMALS, 3))
 

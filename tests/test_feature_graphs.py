@@ -252,12 +252,7 @@ def test_without_corrupt_prompts_features_are_zeroed_and_an_error_alone_faces_ra
 def test_generated_text_is_judged_for_fluency():
     graph = feature_graph(("a", "b"), a=("m0@END:", [1]), b=("m1@END:", [2]))
     lab, checks = planned(graph, None, metric=ht.Generated(lambda text, _: len(text), max_new_tokens=2))
-    assert {claim for claim, subject in checks if "fluency" in subject} == {
-        "contributes",
-        "necessary",
-        "minimal",
-        "wired",
-    }
+    assert {claim for claim, subject in checks if "fluency" in subject} == {"contributes", "necessary"}
     for check in checks.values():
         assert np.isfinite(check.measure(lab, [check.candidate])).all() and check.notes_on(lab)
 
