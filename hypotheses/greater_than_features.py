@@ -3,6 +3,9 @@
 We train a small transcoder for each of MLPs 9 and 10 at the last token, on exploration rows. Their attribution graph,
 on 32 of those rows, picks the features that carry the start year to the answer. Its one strong edge goes from MLP 10's
 to the logits. The first run trains the transcoders, and later runs find them in the cache.
+
+The features recover about half of the gap, and beat their controls. Their edge passes its threshold, but the verdict
+stays open: the year is spread over so many features that matched groups of 128 write nearly as much to the logits.
 """
 
 from functools import cache, partial
@@ -29,7 +32,7 @@ def most_active_of_the_others(mlp):
     return [feature for feature in ranked if feature not in chosen()[mlp]][:32]
 
 
-def claim(statement, features, edge, claims, expect="survived"):
+def claim(statement, features, edge, claims, expect):
     graph = nx.DiGraph([edge])
     for name, mlp in (("MLP 9", "m9"), ("MLP 10", "m10")):
         graph.add_node(name, components=[mlp], at="END", transcoder=transcoders, features=partial(features, mlp))
@@ -41,6 +44,7 @@ later_year_features = claim(
     lambda mlp: chosen()[mlp],
     ("MLP 10", "logits"),
     ["contributes", "wired"],
+    expect="inconclusive",
 )
 
 from_features_to_features = claim(

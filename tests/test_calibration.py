@@ -99,7 +99,13 @@ def test_a_plainly_false_hypothesis_of_each_kind_is_falsified(name, tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "index"),
-    [(CLOSE[0], 0), (CLOSE[2], 2 * BLOCK), (CLOSE[3], 1), *((CLOSE[1], BLOCK * block) for block in range(3))],
+    [
+        (CLOSE[0], 0),
+        (CLOSE[2], 2 * BLOCK),
+        (CLOSE[3], 1),
+        (CLOSE[4], 0),
+        *((CLOSE[1], BLOCK * block) for block in range(3)),
+    ],
 )
 @pytest.mark.slow
 def test_a_narrowly_false_hypothesis_does_not_survive(name, index, tmp_path):
