@@ -6,8 +6,8 @@ features, and the strongest does not clearly beat its peers alone. So on 64 of t
 whose removal at the comma most lowers " she" against " he", and test them together. The first run trains the SAE, and
 later runs find it in the cache.
 
-Their effect is about 0.4 of the gap. Which five they are depends on rounding during training, and with some choices
-too many matched groups come close, so the verdict is SURVIVED on one machine and INCONCLUSIVE on another.
+Their effect is about 0.45 of the gap. Which five they are depends on rounding during training, and with some choices
+too many matched groups come close, so on another machine the verdict may be INCONCLUSIVE.
 """
 
 from functools import cache
