@@ -116,7 +116,7 @@ def test_direct_attributions_sum_to_the_logit_difference(family):
 def test_attention_is_the_models_own(family):
     lab = tiny.lab(family, long_answers=True)
     ids = [torch.tensor([row.prompts["corrupt"]]) for row in lab.prompts.encoded]
-    patterns = [torch.cat(tiny.model(family)(prompt, output_attentions=True).attentions) for prompt in ids]
+    patterns = [torch.cat(tiny.new_model(family)(prompt, output_attentions=True).attentions) for prompt in ids]
     ours = instruments.attention_pattern(lab, "a2.h3", row=1, on="corrupt")
     np.testing.assert_allclose(np.nan_to_num(ours.values), patterns[1][2, 3], atol=1e-5)
     expected = np.mean([pattern[..., -1, row["@A"] + 1] for pattern, row in zip(patterns, lab.task, strict=True)], 0)
