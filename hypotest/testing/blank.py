@@ -1,5 +1,7 @@
 """A GPT-2 with all weights zero and linear norms: the start of every hand-wired model."""
 
+from collections.abc import Iterable
+
 import torch
 import transformers
 
@@ -30,3 +32,9 @@ def axes(width: int, generator: torch.Generator) -> torch.Tensor:
     """[width - 1, width]: orthonormal directions whose mean is zero, which the norms therefore leave alone."""
     columns = torch.cat([torch.ones(width, 1), torch.randn(width, width - 1, generator=generator)], dim=1)
     return torch.linalg.qr(columns).Q.T[1:]
+
+
+def spaces(width: int, seed: int, sizes: Iterable[int]) -> tuple[torch.Tensor, ...]:
+    """So many of those axes for each of several uses."""
+    listed = list(sizes)
+    return axes(width, torch.Generator().manual_seed(seed))[: sum(listed)].split(listed)

@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 
 import hypotest as ht
-from hypotest.testing.blank import axes, blank_model
+from hypotest.testing.blank import blank_model, spaces
 from hypotest.testing.tiny import word_tokenizer
 
 CAUSES, BACKGROUND, ACTIVE = 3, 42, 10  # a prompt has some of the causes, and ACTIVE background words
@@ -65,8 +65,7 @@ class Cascade:
     @cached_property
     def _spaces(self) -> tuple[Tensor, ...]:
         """The directions of the words, the early features, the late ones and the hidden neurons."""
-        sizes = [len(WORDS), FEATURES, FEATURES, CAUSES]
-        return axes(WIDTH, torch.Generator().manual_seed(self.seed))[: sum(sizes)].split(sizes)
+        return spaces(WIDTH, self.seed, [len(WORDS), FEATURES, FEATURES, CAUSES])
 
     def _weights(self, layer: str) -> tuple[Tensor, Tensor]:
         """What each feature reads and writes [features, width]. An idle one reads what its cause's feature does."""

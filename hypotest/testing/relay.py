@@ -16,7 +16,7 @@ import numpy as np
 import torch
 
 import hypotest as ht
-from hypotest.testing.blank import axes, blank_model
+from hypotest.testing.blank import blank_model, spaces
 from hypotest.testing.tiny import word_tokenizer
 from hypotest.testing.wired_weights import OPENERS, PLACES
 
@@ -60,8 +60,7 @@ class Relay:
 
     @cached_property
     def _space(self) -> dict[str, torch.Tensor]:
-        used = axes(WIDTH, torch.Generator().manual_seed(self.seed))[: sum(SPACES.values())]
-        return dict(zip(SPACES, used.split(list(SPACES.values())), strict=True))
+        return dict(zip(SPACES, spaces(WIDTH, self.seed, SPACES.values()), strict=True))
 
     def axis(self, name: str) -> np.ndarray:
         """The stream's direction for the "word" itself, for the "warmth" that is copied from it, or for "junk"."""

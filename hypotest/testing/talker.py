@@ -15,7 +15,7 @@ import numpy as np
 import torch
 
 import hypotest as ht
-from hypotest.testing.blank import axes, blank_model
+from hypotest.testing.blank import blank_model, spaces
 from hypotest.testing.relay import LINEAR
 from hypotest.testing.tiny import word_tokenizer
 from hypotest.testing.wired_weights import PLACES
@@ -54,8 +54,7 @@ class Talker:
 
     @cached_property
     def _space(self) -> dict[str, torch.Tensor]:
-        used = axes(WIDTH, torch.Generator().manual_seed(self.seed))[: sum(SPACES.values())]
-        return dict(zip(SPACES, used.split(list(SPACES.values())), strict=True))
+        return dict(zip(SPACES, spaces(WIDTH, self.seed, SPACES.values()), strict=True))
 
     def axis(self, name: str) -> np.ndarray:
         return self._space[name][0].numpy()

@@ -14,6 +14,7 @@ from hypotest_plugins import suggestions
 from hypotest_plugins.controls import controls_of, for_each, source_for
 from hypotest_plugins.saturation import Score
 from hypotest_plugins.shapes import isolable
+from hypotest_plugins.signs import limits
 from hypotest_plugins.vacuous import unless_vacuous
 
 SOURCES = {"resample": "corrupt", "mean": "mean", "zero": "zero"}
@@ -112,8 +113,7 @@ class Ablation(ht.Experiment):
                     node.name if len(sites) == len(node.sites) else f"{sites[0]} in {node.name}",
                     partial(recovery.lost_without, sites=merged.sites()),
                     sites,
-                    above=self.minimal if node.sign > 0 else None,
-                    below=-self.minimal if node.sign < 0 else None,
+                    **limits(node.sign, self.minimal),
                     gap=recovery.gap,
                     notes=unless_whole,
                     mend=partial(suggestions.padding, recovery=recovery, groups=signs, own=sites, least=self.minimal),

@@ -11,6 +11,7 @@ import numpy as np
 import hypotest as ht
 from hypotest_plugins.controls import controls_of, source_for
 from hypotest_plugins.saturation import Score
+from hypotest_plugins.signs import limits
 from hypotest_plugins.suggestions import CANDIDATES, estimates, largest, listed, outsiders, shares, sign_of
 from hypotest_plugins.vacuous import unless_vacuous
 
@@ -45,8 +46,7 @@ class ActivationPatching(ht.Experiment):
                 group.name,
                 denoised,
                 group.sites,
-                above=self.contributes if group.sign > 0 else None,
-                below=-self.contributes if group.sign < 0 else None,
+                **limits(group.sign, self.contributes),
                 notes=unless_vacuous(group.sites),
                 mend=partial(self._carriers, group=group, mlps=not circuit.mlps_given),
                 runs=lambda _, sites: {"denoised": ht.Patch(sites, source="clean")},

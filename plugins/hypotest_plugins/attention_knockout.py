@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import hypotest as ht
+from hypotest_plugins.signs import limits
 
 METHODS = "Attention was knocked out by masking it before the softmax, on the clean prompts."
 
@@ -46,8 +47,7 @@ class AttentionKnockout(ht.Experiment):
                 f"{node.name} to {', '.join(node.attributes['attends'])}",
                 partial(cost, to=node.attributes["attends"]),
                 Cut(node.sites),
-                above=self.attends if node.sign > 0 else None,
-                below=-self.attends if node.sign < 0 else None,
+                **limits(node.sign, self.attends),
                 controls=_controls(node.sites, hypothesis.architecture),
                 notes=partial(_notes, node=node),
                 mend=partial(self._elsewhere, node=node),

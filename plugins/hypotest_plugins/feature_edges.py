@@ -12,12 +12,13 @@ from typing import Any
 import numpy as np
 
 import hypotest as ht
-from hypotest_plugins.feature_effects import Candidates, limits
+from hypotest_plugins.feature_effects import Candidates
 from hypotest_plugins.feature_groups import Group, StandIns
 from hypotest_plugins.feature_nodes import ROLE, features_of, is_error
 from hypotest_plugins.feature_notes import Judge
 from hypotest_plugins.path_patching import weakest_edge
 from hypotest_plugins.shapes import WHOLE, roles_of
+from hypotest_plugins.signs import limits
 
 
 def feature_edges(circuit: ht.Circuit) -> list[ht.Edge]:

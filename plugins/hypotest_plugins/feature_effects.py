@@ -13,12 +13,9 @@ import hypotest as ht
 from hypotest_plugins.feature_groups import Group, StandIns
 from hypotest_plugins.feature_notes import Judge
 from hypotest_plugins.saturation import Score
+from hypotest_plugins.signs import limits
 
 Candidates = Sequence[StandIns | None]
-
-
-def limits(sign: int, threshold: float) -> dict[str, Any]:
-    return {"above": threshold} if sign > 0 else {"below": -threshold}
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 import hypotest as ht
-from hypotest_plugins.feature_effects import Candidates, limits
+from hypotest_plugins.feature_effects import Candidates
 from hypotest_plugins.feature_groups import Group, Member
 from hypotest_plugins.feature_nodes import is_error
 from hypotest_plugins.feature_notes import SITES, Judge
+from hypotest_plugins.signs import limits
 
 NEARLY_ALL = 0.9  # of the features that the ablation changes
 SHARE_OF = "what the features' sites carry"

@@ -11,6 +11,7 @@ import numpy as np
 import hypotest as ht
 from hypotest_plugins.directions import Directions
 from hypotest_plugins.shapes import WHOLE, roles_of
+from hypotest_plugins.signs import limits
 from hypotest_plugins.subspaces import Subspaces
 from hypotest_plugins.vacuous import edge_notes
 
@@ -38,8 +39,7 @@ def edge_checks(hypothesis: ht.Hypothesis, role: str, threshold: float, on: str)
             "wired",
             str(edge),
             link.effects,
-            above=threshold if edge.sign > 0 else None,
-            below=-threshold if edge.sign < 0 else None,
+            **limits(edge.sign, threshold),
             controls=_end(link.partial[0]).random_controls,
             notes=link.notes,
             about=[edge],

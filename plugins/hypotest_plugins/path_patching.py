@@ -13,6 +13,7 @@ import numpy as np
 import hypotest as ht
 from hypotest_plugins.controls import controls_of, for_each, source_for
 from hypotest_plugins.shapes import WHOLE, roles_of
+from hypotest_plugins.signs import limits
 from hypotest_plugins.suggestions import shares, sign_of
 from hypotest_plugins.vacuous import edge_notes, unless_unrivalled, whole_wiring
 
@@ -86,8 +87,7 @@ class PathPatching(ht.Experiment):
                 f"{edge} ({edge.into})" if parallel[str(edge)] > 1 else str(edge),
                 partial(edge_effect, edge=edge),
                 circuit,
-                above=self.wired if edge.sign > 0 else None,
-                below=-self.wired if edge.sign < 0 else None,
+                **limits(edge.sign, self.wired),
                 notes=partial(edge_notes, circuit=circuit, edge=edge),
                 mend=partial(self._rewired, circuit=circuit, edge=edge),
                 about=[edge],
